@@ -1,0 +1,141 @@
+//! The gRPC codec: prost's, with a count of an append's repeated fields before it is decoded.
+//!
+//! An empty record takes two bytes on the wire and over a hundred in memory, so a request within
+//! the size limit could otherwise make the server allocate gigabytes.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+
+use bytes::Buf;
+use prost::Message;
+use tonic::Status;
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
+use tonic_prost::ProstEncoder;
+
+use crate::ApiError;
+use crate::limits::{self, check};
+use crate::v1::AppendRequest;
+use crate::wire::{NotProtobuf, Value, take_field};
+
+pub(crate) struct BoundedCodec<Out, In>(PhantomData<(Out, In)>);
+
+impl<Out, In> Default for BoundedCodec<Out, In> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<Out, In> Codec for BoundedCodec<Out, In>
+where
+    Out: Message + Send + 'static,
+    In: Message + Default + Send + 'static,
+{
+    type Encode = Out;
+    type Decode = In;
+    type Encoder = ProstEncoder<Out>;
+    type Decoder = BoundedDecoder<In>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(BufferSettings::default())
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        BoundedDecoder(PhantomData)
+    }
+}
+
+pub(crate) struct BoundedDecoder<In>(PhantomData<In>);
+
+impl<In: Message + Default + 'static> Decoder for BoundedDecoder<In> {
+    type Item = In;
+    type Error = Status;
+
+    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
+        let message = source.copy_to_bytes(source.remaining());
+        if TypeId::of::<In>() == TypeId::of::<AppendRequest>() {
+            Counts::of_append(&message).map_err(|_| undecodable("bad framing"))?.check()?;
+        }
+        Ok(Some(In::decode(message).map_err(undecodable)?))
+    }
+}
+
+fn undecodable(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::invalid(format!("the message is not valid protobuf ({cause}); check its encoder"))
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Counts {
+    writes: usize,
+    group_commits: usize,
+    records: usize,
+    headers: usize,
+    schemas: usize,
+}
+
+impl Counts {
+    /// The field numbers are those of `AppendRequest`, `Write` and `Record`.
+    fn of_append(mut request: &[u8]) -> Result<Self, NotProtobuf> {
+        let mut counts = Self::default();
+        while !request.is_empty() {
+            match take_field(&mut request)? {
+                (1, Value::Bytes(write)) => counts.add_write(write)?,
+                (8, _) => counts.group_commits += 1,
+                _ => {}
+            }
+        }
+        Ok(counts)
+    }
+
+    fn add_write(&mut self, mut write: &[u8]) -> Result<(), NotProtobuf> {
+        self.writes += 1;
+        while !write.is_empty() {
+            match take_field(&mut write)? {
+                (3, Value::Bytes(mut record)) => {
+                    self.records += 1;
+                    while !record.is_empty() {
+                        self.headers += usize::from(take_field(&mut record)?.0 == 4);
+                    }
+                }
+                (5, _) => self.schemas += 1,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), ApiError> {
+        [
+            ("writes in a request", self.writes, limits::MAX_TRANSACTION_STREAMS),
+            ("group commits in a request", self.group_commits, limits::MAX_REQUEST_GROUP_COMMITS),
+            ("plain records in a request", self.records, limits::MAX_BATCH_RECORDS),
+            ("headers in a request", self.headers, limits::MAX_REQUEST_HEADERS),
+            ("schemas in a request", self.schemas, limits::MAX_REQUEST_SCHEMAS),
+        ]
+        .into_iter()
+        .try_for_each(|(what, count, limit)| check(what, count, limit, "send several requests"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::{GroupCommit, Header, Record, Schema, Write};
+
+    #[test]
+    fn the_count_follows_the_generated_field_numbers() {
+        let record = Record { headers: vec![Header::default(); 5], ..Record::default() };
+        let write = Write {
+            records: vec![record; 3],
+            schemas: vec![Schema::default(); 7],
+            ..Write::default()
+        };
+        let request = AppendRequest {
+            writes: vec![write; 2],
+            group_commits: vec![GroupCommit::default(); 11],
+            ..AppendRequest::default()
+        };
+        let expected =
+            Counts { writes: 2, group_commits: 11, records: 6, headers: 30, schemas: 14 };
+        assert_eq!(Counts::of_append(&request.encode_to_vec()).ok(), Some(expected));
+    }
+}

@@ -1,0 +1,27 @@
+//! The wire contract of Forebay: the generated gRPC API, the encoding of record batches, and the
+//! limits and error details that the server and its clients must agree on.
+//!
+//! The `.proto` files in `forebay/v1/` are the reference for the API.
+
+pub mod batch;
+mod codec;
+mod error;
+pub mod limits;
+mod wire;
+
+pub use error::ApiError;
+
+/// The messages, clients and servers of package `forebay.v1`.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("forebay.v1");
+}
+
+/// The API as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// Metadata that names the cluster: the node's in a response, the pinned one in a request.
+pub const CLUSTER_ID_HEADER: &str = "forebay-cluster-id";
+
+/// Response metadata with the leader's address, when the node knows it.
+pub const LEADER_HEADER: &str = "forebay-leader";
