@@ -1,1 +1,33 @@
-//! x
+//! Runs real Forebay nodes on loopback for tests, the demo and the benchmarks. It owns their
+//! processes, addresses, directories and logs, and knows the product only from the outside.
+//!
+//! Whatever goes wrong here fails the caller, so functions panic instead of returning errors, and
+//! every wait has a deadline. It needs Linux.
+//!
+//! ```no_run
+//! # async fn example(binary: &str) {
+//! use forebay_testkit::Cluster;
+//!
+//! let cluster = Cluster::start(binary, 3).await;
+//! cluster.cli(["append", "orders"]).stdin("a\nb\n").succeeds().await;
+//! let leader = cluster.leader().await;
+//! leader.kill();
+//! assert_eq!(cluster.cli(["read", "orders"]).succeeds().await.text(), "a\nb\n");
+//! leader.start().await;
+//! cluster.settle().await;
+//! # }
+//! ```
+
+mod address;
+mod cli;
+mod cluster;
+mod node;
+mod turn;
+mod wait;
+
+pub use address::Address;
+pub use cli::{Cli, Output, Running};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use node::Node;
+pub use rustix::process::Signal;
+pub use wait::{DEADLINE, eventually, eventually_within, until, within};
