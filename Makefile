@@ -1,0 +1,29 @@
+# Each target installs what it needs first; see scripts/with.
+
+# Nodes keep their data here, because /tmp is often memory: too small, and fsync does nothing.
+TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+ON_DISK = mkdir -p "$(TARGET_DIR)/tmp" && TMPDIR="$(TARGET_DIR)/tmp"
+
+.PHONY: build demo test lint bench
+
+# The release binary, target/release/forebay.
+build:
+	@scripts/with rocksdb -- cargo build --locked --release --workspace --bin forebay
+
+# Three nodes, a consumer that is down and a leader that is killed.
+demo:
+	@scripts/with rocksdb -- cargo build --locked --workspace --bin forebay --example demo
+	@$(ON_DISK) "$(TARGET_DIR)/debug/examples/demo" "$(TARGET_DIR)/debug/forebay"
+
+# Every test. ARGS go to `cargo test`: make test ARGS="--test cluster retries"
+test:
+	@$(ON_DISK) scripts/with rocksdb grpcurl -- scripts/test $(ARGS)
+
+lint:
+	@scripts/with linters -- cargo fmt --all --check
+	@scripts/with rocksdb linters -- cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# ARGS go to the benchmark: make bench ARGS="--record-bytes 1024 --runs 5"
+bench:
+	@scripts/with rocksdb -- cargo build --locked --release --workspace --bins
+	@$(ON_DISK) "$(TARGET_DIR)/release/forebay-bench" --binary "$(TARGET_DIR)/release/forebay" $(ARGS)
