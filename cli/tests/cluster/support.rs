@@ -1,0 +1,105 @@
+//! Clusters, test data and waits that several topics share.
+
+use std::time::Duration;
+
+use forebay_client::proto::v1::{StreamConfig, StreamInfo};
+use forebay_client::{Client, GroupConfig, Place};
+use forebay_testkit::{Cluster, ClusterBuilder, eventually};
+use tokio::time::{Instant, sleep};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+/// A cluster whose small segments make purges quick.
+pub fn small_segments(node_count: usize) -> ClusterBuilder {
+    Cluster::builder(FOREBAY, node_count).flags(["--segment-size", "64KiB"])
+}
+
+/// A cluster with the empty stream `s`, and a client of all its nodes.
+pub async fn cluster_with_stream(node_count: usize) -> (Cluster, Client) {
+    let cluster = Cluster::start(FOREBAY, node_count).await;
+    let client = cluster.client().await;
+    client.create_stream("s", StreamConfig::default()).await.unwrap();
+    (cluster, client)
+}
+
+/// Creates a stream that drops each transaction as soon as its one group, `g`, is past it.
+pub async fn create_trimming_stream(client: &Client, stream: &str) {
+    let config = StreamConfig { keep_ms: Some(0), ..StreamConfig::default() };
+    client.create_stream(stream, config).await.unwrap();
+    client.create_group(stream, "g", Place::Start, GroupConfig::default()).await.unwrap();
+}
+
+/// Moves the group of a trimming stream to `offset`, and waits for the trim.
+pub async fn trim_to(client: &Client, stream: &str, offset: u64) {
+    client.seek_group(stream, "g", Place::Offset(offset)).await.unwrap();
+    stream_when(client, stream, "a trim", |info| info.start_offset == offset).await;
+}
+
+/// Waits until every member has dropped the entry at `index` from its Raft log.
+pub async fn purge_past(cluster: &Cluster, index: u64) {
+    eventually("every member to purge its log", async || {
+        let members = cluster.status().await.members;
+        let mut reports = members.iter().map(|member| member.report.as_ref());
+        reports.all(|report| report.is_some_and(|it| it.log_start_index > index)).then_some(())
+    })
+    .await;
+}
+
+/// The end of the longest Raft log.
+pub async fn log_end_index(cluster: &Cluster) -> u64 {
+    let members = cluster.status().await.members;
+    members.into_iter().filter_map(|member| Some(member.report?.log_end_index)).max().unwrap()
+}
+
+/// Waits until a stream meets `condition`.
+pub async fn stream_when(
+    client: &Client,
+    stream: &str,
+    what: &str,
+    condition: impl Fn(&StreamInfo) -> bool,
+) -> StreamInfo {
+    eventually(what, async || Some(client.stream(stream).await.unwrap()).filter(&condition)).await
+}
+
+/// Runs `check` again and again for `period`: the only way to show that something does not happen.
+pub async fn throughout(period: Duration, mut check: impl AsyncFnMut()) {
+    let end = Instant::now() + period;
+    while Instant::now() < end {
+        sleep(Duration::from_millis(50)).await;
+        check().await;
+    }
+}
+
+/// Bytes that follow from `seed`, do not compress, and hold no line ending.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    (0u64..)
+        .flat_map(|word| xxh3_64_with_seed(&word.to_le_bytes(), seed).to_le_bytes())
+        .filter(|byte| !b"\r\n".contains(byte))
+        .take(len)
+        .collect()
+}
+
+/// `count` distinct lines, each of a number and about `noise_len` bytes of noise.
+pub fn numbered_lines(count: u64, noise_len: usize) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for number in 0..count {
+        lines.extend(format!("{number} ").bytes());
+        lines.extend(noise(number, noise_len + number as usize % 7));
+        lines.push(b'\n');
+    }
+    lines
+}
+
+/// Like `assert_eq!`, but names the first line that differs instead of printing megabytes.
+#[track_caller]
+pub fn assert_same_lines(actual: &[u8], expected: &[u8]) {
+    if actual == expected {
+        return;
+    }
+    let same = actual.iter().zip(expected).take_while(|(a, b)| a == b).count();
+    let line = expected[..same].iter().filter(|&&byte| byte == b'\n').count();
+    panic!("got {} bytes for {}; they differ from line {line}", actual.len(), expected.len());
+}
