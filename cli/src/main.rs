@@ -1,1 +1,72 @@
-fn main(){}
+//! The `forebay` binary: parses the command line and runs one subcommand.
+//!
+//! Data goes to stdout ([`output`]) and everything else to stderr ([`terminal`]). Client commands
+//! use only the public SDK, so a program can do whatever they can.
+
+mod append;
+mod cluster;
+mod connect;
+mod exit;
+mod group;
+mod interrupt;
+mod output;
+mod parse;
+mod producer;
+mod read;
+mod stream;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::connect::Servers;
+
+const EXAMPLES: &str = "\
+Examples:
+  forebay serve --data-dir ./data
+  echo hello | forebay append greetings
+  forebay read greetings --group printer --follow";
+
+/// A durable buffer for change data capture
+#[derive(Parser)]
+#[command(name = "forebay", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    servers: Servers,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Append each line of the input as a record, creating the stream if it is new
+    Append(append::AppendArgs),
+    /// Print a stream's records
+    Read(read::ReadArgs),
+    /// Manage streams and their retention
+    #[command(subcommand)]
+    Stream(stream::StreamCommand),
+    /// Manage groups, the named cursors on a stream
+    #[command(subcommand)]
+    Group(group::GroupCommand),
+    /// Inspect and remove producers, the named writers
+    #[command(subcommand)]
+    Producer(producer::ProducerCommand),
+    /// Inspect and change the cluster's members and leader
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { servers, command } = Cli::parse();
+    exit::report(match command {
+        Command::Append(args) => args.run(&servers).await,
+        Command::Read(args) => args.run(&servers).await,
+        Command::Stream(command) => command.run(&servers).await,
+        Command::Group(command) => command.run(&servers).await,
+        Command::Producer(command) => command.run(&servers).await,
+        Command::Cluster(command) => command.run(&servers).await,
+    })
+}

@@ -1,0 +1,42 @@
+//! Turns a command's outcome into one message and an exit status.
+
+use std::process::ExitCode;
+
+use forebay_client::Reason;
+
+use crate::terminal::note;
+
+/// The command line is wrong in a way that its parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(String);
+
+impl Usage {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// Whoever reads the output has had enough, which is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct StdoutClosed;
+
+pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.is::<StdoutClosed>() {
+        return ExitCode::SUCCESS;
+    }
+    note(format!("error: {}", explain(&error)));
+    if error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
+
+/// The error with its causes, and the command that helps, which the server cannot know.
+pub fn explain(error: &anyhow::Error) -> String {
+    let reason = error.downcast_ref().and_then(forebay_client::Error::reason);
+    let advice = match reason {
+        Some(Reason::Unavailable) => "\n`forebay cluster status` shows which nodes answer.",
+        _ => "",
+    };
+    format!("{error:#}{advice}")
+}

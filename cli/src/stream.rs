@@ -1,0 +1,229 @@
+//! `forebay stream`: streams and their retention.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand, ValueEnum};
+use forebay_client::{StreamConfig, StreamInfo, WhenFull};
+use serde_json::{Value, json};
+
+use crate::connect::Servers;
+use crate::exit::Usage;
+use crate::output::{self, Style};
+use crate::parse;
+use crate::terminal::{Consent, note};
+
+#[derive(Subcommand)]
+pub enum StreamCommand {
+    /// Create a stream
+    Create(CreateArgs),
+    /// List the streams
+    #[command(alias = "list")]
+    Ls(LsArgs),
+    /// Show a stream's offsets, size and retention
+    Info(InfoArgs),
+    /// Change a stream's retention; what is not given stays as it is
+    Edit(EditArgs),
+    /// Remove a stream with its records and groups
+    Rm(RmArgs),
+}
+
+impl StreamCommand {
+    pub async fn run(self, servers: &Servers) -> Result<()> {
+        match self {
+            Self::Create(args) => args.run(servers).await,
+            Self::Ls(args) => args.run(servers).await,
+            Self::Info(args) => args.run(servers).await,
+            Self::Edit(args) => args.run(servers).await,
+            Self::Rm(args) => args.run(servers).await,
+        }
+    }
+}
+
+#[derive(Args)]
+struct Retention {
+    /// How long records stay for replay once every group is past them [at first: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    keep: Option<Duration>,
+    /// The most that the stream may store, such as 10GiB, or 0 for no limit [at first: 0]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    max_bytes: Option<u64>,
+    /// What happens to a write that would pass --max-bytes [at first: push-back]
+    #[arg(long, value_name = "POLICY")]
+    when_full: Option<FullPolicy>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FullPolicy {
+    /// The writer waits until groups have made room
+    PushBack,
+    /// The oldest transactions are dropped, read or not
+    DropOldest,
+}
+
+impl Retention {
+    fn config(&self) -> StreamConfig {
+        let when_full = match self.when_full {
+            None => WhenFull::Unspecified,
+            Some(FullPolicy::PushBack) => WhenFull::PushBack,
+            Some(FullPolicy::DropOldest) => WhenFull::DropOldest,
+        };
+        StreamConfig {
+            keep_ms: self.keep.map(|keep| u64::try_from(keep.as_millis()).unwrap_or(u64::MAX)),
+            max_bytes: self.max_bytes,
+            when_full: when_full.into(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct CreateArgs {
+    /// The new stream's name
+    #[arg(value_parser = parse::name("stream"))]
+    stream: String,
+    #[command(flatten)]
+    retention: Retention,
+}
+
+impl CreateArgs {
+    async fn run(self, servers: &Servers) -> Result<()> {
+        servers.connect().await?.create_stream(&self.stream, self.retention.config()).await?;
+        note(format!("Created stream {:?}.", self.stream));
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct LsArgs {
+    #[command(flatten)]
+    style: Style,
+}
+
+impl LsArgs {
+    async fn run(self, servers: &Servers) -> Result<()> {
+        let streams = servers.connect().await?.streams().await?;
+        if self.style.json {
+            return output::print_json(&streams.iter().map(to_json).collect());
+        }
+        let rows = streams.into_iter().map(|stream| {
+            let config = stream.config.unwrap_or_default();
+            [
+                stream.name,
+                stream.start_offset.to_string(),
+                stream.end_offset.to_string(),
+                output::size(stream.bytes),
+                output::limit(config.max_bytes(), output::size),
+                output::duration(config.keep_ms()),
+                stream.group_count.to_string(),
+            ]
+        });
+        output::print_table(["NAME", "START", "END", "SIZE", "MAX", "KEEP", "GROUPS"], rows)
+    }
+}
+
+#[derive(Args)]
+pub struct InfoArgs {
+    /// The stream to show
+    #[arg(value_parser = parse::name("stream"))]
+    stream: String,
+    #[command(flatten)]
+    style: Style,
+}
+
+impl InfoArgs {
+    async fn run(self, servers: &Servers) -> Result<()> {
+        let stream = servers.connect().await?.stream(&self.stream).await?;
+        if self.style.json {
+            return output::print_json(&to_json(&stream));
+        }
+        let config = stream.config.unwrap_or_default();
+        output::print_fields([
+            ("Name", stream.name.clone()),
+            ("Id", stream.id.clone()),
+            ("Created", output::time(stream.create_time_us)),
+            ("Start offset", stream.start_offset.to_string()),
+            ("End offset", stream.end_offset.to_string()),
+            ("Records", record_count(&stream).to_string()),
+            ("Size", output::size(stream.bytes)),
+            ("Staged", output::size(stream.staged_bytes)),
+            ("Groups", stream.group_count.to_string()),
+            ("Keep", output::duration(config.keep_ms())),
+            ("Max bytes", output::limit(config.max_bytes(), output::size)),
+            ("When full", when_full(&config).to_owned()),
+        ])
+    }
+}
+
+#[derive(Args)]
+pub struct EditArgs {
+    /// The stream to change
+    #[arg(value_parser = parse::name("stream"))]
+    stream: String,
+    #[command(flatten)]
+    retention: Retention,
+}
+
+impl EditArgs {
+    async fn run(self, servers: &Servers) -> Result<()> {
+        let config = self.retention.config();
+        if config == StreamConfig::default() {
+            bail!(Usage::new("nothing to change; give --keep, --max-bytes or --when-full"));
+        }
+        servers.connect().await?.update_stream(&self.stream, config).await?;
+        note(format!("Changed stream {:?}.", self.stream));
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct RmArgs {
+    /// The stream to remove
+    #[arg(value_parser = parse::name("stream"))]
+    stream: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl RmArgs {
+    async fn run(self, servers: &Servers) -> Result<()> {
+        self.consent.check_obtainable()?;
+        let client = servers.connect().await?;
+        let stream = client.stream(&self.stream).await?;
+        let records = output::count(record_count(&stream), "record");
+        let groups = output::count(stream.group_count.into(), "group");
+        let question = format!("Remove stream {:?} with its {records} and {groups}?", stream.name);
+        self.consent.obtain(question).await?;
+        client.delete_stream(&self.stream).await?;
+        note(format!("Removed stream {:?}.", self.stream));
+        Ok(())
+    }
+}
+
+fn record_count(stream: &StreamInfo) -> u64 {
+    stream.end_offset.saturating_sub(stream.start_offset)
+}
+
+fn when_full(config: &StreamConfig) -> &'static str {
+    match config.when_full() {
+        WhenFull::PushBack => "push-back",
+        WhenFull::DropOldest => "drop-oldest",
+        WhenFull::Unspecified => "unknown",
+    }
+}
+
+fn to_json(stream: &StreamInfo) -> Value {
+    let config = stream.config.unwrap_or_default();
+    json!({
+        "name": stream.name,
+        "id": stream.id,
+        "create_time": output::exact_time(stream.create_time_us),
+        "start_offset": stream.start_offset,
+        "end_offset": stream.end_offset,
+        "bytes": stream.bytes,
+        "staged_bytes": stream.staged_bytes,
+        "group_count": stream.group_count,
+        "keep_ms": config.keep_ms(),
+        "max_bytes": config.max_bytes(),
+        "when_full": when_full(&config),
+    })
+}

@@ -1,0 +1,11 @@
+//! Tests of the `forebay` command line, as a user or a script meets it, against real nodes.
+
+mod support;
+
+mod admin;
+mod append;
+mod append_resume;
+mod cluster;
+mod conventions;
+mod read;
+mod read_group;
