@@ -73,7 +73,8 @@ fn parse_subject(text: &str) -> Result<String, String> {
 
 impl AppendArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
-        let input = Input::open(self.file.clone().filter(|path| path.as_os_str() != "-")).await?;
+        let path = self.file.clone().filter(|path| path.as_os_str() != "-");
+        let input = Input::open(path, self.atomic).await?;
         let client = servers.connect().await?;
         let resume = (self.producer.as_deref()).map(|producer| Resume::new(producer, &self.stream));
         let input = match &resume {

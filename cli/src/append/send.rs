@@ -56,8 +56,8 @@ impl Upload<'_> {
                 tokio::select! {
                     biased;
                     Some((count, answer)) = unanswered.next() => tally.answered(count, answer)?,
-                    chunk = chunks.recv(), if unanswered.len() < MAX_UNANSWERED_CHUNKS => {
-                        let Some(Chunk { lines, prefix }) = chunk.transpose()? else {
+                    chunk = chunks.next(), if unanswered.len() < MAX_UNANSWERED_CHUNKS => {
+                        let Some(Chunk { lines, prefix }) = chunk? else {
                             return Ok(());
                         };
                         let count = lines.len() as u64;
@@ -110,7 +110,7 @@ impl Upload<'_> {
     ) -> Result<Option<(u64, Prefix)>> {
         let mut count = 0;
         let mut end = None;
-        while let Some(Chunk { lines, prefix }) = chunks.recv().await.transpose()? {
+        while let Some(Chunk { lines, prefix }) = chunks.next().await? {
             count += lines.len() as u64;
             for line in lines {
                 transaction.send(self.stream, self.record(line)).await?;
