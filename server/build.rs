@@ -1,1 +1,12 @@
-fn main(){}
+//! Generates the disk and peer formats, and lets the tests find a prebuilt RocksDB.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
+    if let Ok(dir) = std::env::var("ROCKSDB_LIB_DIR") {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{dir}");
+    }
+    let descriptors = protox::compile(["log.proto", "store.proto", "peer.proto"], ["proto"])?;
+    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    Ok(())
+}

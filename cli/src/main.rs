@@ -13,6 +13,7 @@ mod output;
 mod parse;
 mod producer;
 mod read;
+mod serve;
 mod stream;
 mod terminal;
 
@@ -40,6 +41,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a node
+    Serve(serve::ServeArgs),
     /// Append each line of the input as a record, creating the stream if it is new
     Append(append::AppendArgs),
     /// Print a stream's records
@@ -62,6 +65,7 @@ enum Command {
 async fn main() -> ExitCode {
     let Cli { servers, command } = Cli::parse();
     exit::report(match command {
+        Command::Serve(args) => args.run().await,
         Command::Append(args) => args.run(&servers).await,
         Command::Read(args) => args.run(&servers).await,
         Command::Stream(command) => command.run(&servers).await,

@@ -1,0 +1,137 @@
+//! What every public call passes first: it waits for the node to be up, checks the pinned cluster,
+//! and sends the call on to the leader unless this node can serve it.
+//!
+//! Forwarding happens at the level of HTTP/2, so it needs no code for each method and never decodes
+//! a message.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::HeaderValue;
+use axum::middleware::Next;
+use axum::response::Response;
+use forebay_proto::v1::Reason;
+use forebay_proto::{ApiError, CLUSTER_ID_HEADER, LEADER_HEADER};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+use tonic::codegen::Service;
+
+use crate::cluster::Lane;
+use crate::host::Host;
+use crate::node::{ELECTION_PATIENCE, Node, NodeSlot};
+use crate::pb::id_text;
+use crate::raft::{Leader, not_leader};
+use crate::state::Outcome;
+
+const PUBLIC_PREFIX: &str = "/forebay.v1.";
+const SERVED_BY_ANY_NODE: [&str; 2] = ["/forebay.v1.Streams/Read", "/forebay.v1.Cluster/GetStatus"];
+/// Marks a call that has had its one hop, so that two nodes which disagree cannot pass it around.
+const FORWARDED_HEADER: &str = "forebay-forwarded";
+const READINESS_MAX_AGE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub(super) struct Gate {
+    pub host: Arc<Host>,
+    pub node: NodeSlot,
+}
+
+impl Gate {
+    /// Ready means in touch with a leader and caught up with it.
+    pub async fn readiness(&self) -> Outcome<()> {
+        let node = self.node.borrow().clone();
+        match node.filter(|node| node.raft.leader().is_some() && !self.host.draining.is_cancelled())
+        {
+            Some(node) => node.check_current(READINESS_MAX_AGE).await,
+            None => Err(self.host.not_ready()),
+        }
+    }
+
+    async fn node_by(&mut self, deadline: Instant) -> Outcome<Arc<Node>> {
+        let started = timeout_at(deadline, self.node.wait_for(Option::is_some)).await;
+        started.ok().and_then(|node| node.ok()?.clone()).ok_or_else(|| self.host.not_ready())
+    }
+}
+
+pub(super) async fn handle(State(mut gate): State<Gate>, request: Request, next: Next) -> Response {
+    if !request.uri().path().starts_with(PUBLIC_PREFIX) {
+        return next.run(request).await;
+    }
+    let refuse = |error: ApiError| Status::from(error).into_http();
+    let deadline = Instant::now() + ELECTION_PATIENCE;
+    let node = match gate.node_by(deadline).await {
+        Ok(node) => node,
+        Err(error) => return refuse(error),
+    };
+    let cluster_id = id_text(node.cluster_id);
+    let mut response = match request.headers().get(CLUSTER_ID_HEADER) {
+        Some(pinned) if pinned != &cluster_id => refuse(ApiError::new(
+            Reason::WrongCluster,
+            format!(
+                "this node is in cluster {cluster_id}, and the client has been talking to {pinned:?}; \
+                 check the addresses, and if the cluster was recovered or replaced, restart the client"
+            ),
+        )),
+        _ => dispatch(&node, request, next, deadline).await.unwrap_or_else(refuse),
+    };
+    let leader = node.raft.leader().map(|leader| leader.address);
+    for (name, value) in [(CLUSTER_ID_HEADER, Some(cluster_id)), (LEADER_HEADER, leader)] {
+        if let Some(value) = value.and_then(|value| HeaderValue::try_from(value).ok()) {
+            response.headers_mut().insert(name, value);
+        }
+    }
+    response
+}
+
+async fn dispatch(
+    node: &Arc<Node>,
+    mut request: Request,
+    next: Next,
+    deadline: Instant,
+) -> Outcome<Response> {
+    if !SERVED_BY_ANY_NODE.contains(&request.uri().path()) {
+        let leader = node.leader_by(deadline).await?;
+        if leader.id != node.host.id {
+            return forward(node, &leader, request).await;
+        }
+    }
+    request.extensions_mut().insert(node.clone());
+    Ok(next.run(request).await)
+}
+
+async fn forward(node: &Node, leader: &Leader, mut request: Request) -> Outcome<Response> {
+    let headers = request.headers_mut();
+    if headers.insert(FORWARDED_HEADER, HeaderValue::from_static("1")).is_some() {
+        return Err(not_leader());
+    }
+    // Whatever now listens at the leader's address must be of this cluster.
+    headers.extend(
+        HeaderValue::try_from(id_text(node.cluster_id))
+            .map(|id| (axum::http::HeaderName::from_static(CLUSTER_ID_HEADER), id)),
+    );
+
+    let mut channel = node.host.peers.channel(&leader.address, Lane::Forward)?;
+    let call = async {
+        std::future::poll_fn(|context| channel.poll_ready(context)).await?;
+        channel.call(request.map(tonic::body::Body::new)).await
+    };
+    // The last poll's worth of grace lets a leader that handed over still answer.
+    let leader_gone = async {
+        while node.raft.leader().as_ref() == Some(leader) {
+            sleep(POLL_INTERVAL).await;
+        }
+        sleep(POLL_INTERVAL).await;
+    };
+    let answer = tokio::select! {
+        answer = call => answer.ok(),
+        () = leader_gone => None,
+    };
+    answer.map(|response| response.map(Body::new)).ok_or_else(|| {
+        node.host.peers.disconnect(&leader.address, Lane::Forward);
+        let address = &leader.address;
+        ApiError::unavailable(format!("the leader at {address} did not answer; a write may have happened, so retry it unchanged"))
+            .in_doubt()
+    })
+}

@@ -1,0 +1,104 @@
+//! The public gRPC services, and the routes of the node's one port.
+//!
+//! A service checks a request, turns it into a command, and describes the outcome. Unless it says
+//! otherwise it runs on the leader: [`gate`] sends it there.
+
+mod append;
+mod cluster;
+mod filter;
+mod gate;
+mod groups;
+mod pacer;
+mod producers;
+mod read;
+mod request;
+mod streams;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use forebay_proto::limits::MAX_REQUEST_BYTES;
+use forebay_proto::v1::cluster_server::ClusterServer;
+use forebay_proto::v1::groups_server::GroupsServer;
+use forebay_proto::v1::producers_server::ProducersServer;
+use forebay_proto::v1::streams_server::StreamsServer;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic::{Response, Status};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use self::gate::Gate;
+use crate::cluster::MAX_MESSAGE_BYTES;
+use crate::cluster::service::PeerService;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::node::NodeSlot;
+use crate::pb::peer_server::PeerServer;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+/// Implements every public service. It finds the node in the request, where the gate put it.
+#[derive(Clone, Copy)]
+struct Api;
+
+const SERVICES: [&str; 4] = [
+    <ClusterServer<Api> as NamedService>::NAME,
+    <GroupsServer<Api> as NamedService>::NAME,
+    <ProducersServer<Api> as NamedService>::NAME,
+    <StreamsServer<Api> as NamedService>::NAME,
+];
+
+/// Returns the routes, and a task that keeps the gRPC health service truthful.
+pub(crate) fn routes(
+    host: Arc<Host>,
+    node: NodeSlot,
+) -> Result<(Routes, impl Future<Output = ()>)> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(forebay_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let no_reflection = |error| Error::Stopped(format!("cannot set up gRPC reflection: {error}"));
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let peers = PeerService { host: host.clone(), node: node.clone() };
+    let grpc = Routes::new(ClusterServer::new(Api))
+        .add_service(GroupsServer::new(Api))
+        .add_service(ProducersServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(StreamsServer::new(Api))
+        .add_service(PeerServer::new(peers).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(health_service)
+        .add_service(reflection().build_v1().map_err(no_reflection)?)
+        .add_service(reflection().build_v1alpha().map_err(no_reflection)?);
+
+    let gate = Gate { host, node };
+    let for_readiness = gate.clone();
+    let readiness = async move || match for_readiness.readiness().await {
+        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+    };
+    let router: Router = grpc
+        .into_axum_router()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .layer(axum::middleware::from_fn_with_state(gate.clone(), gate::handle));
+    Ok((router.into(), report_health(gate, health)))
+}
+
+async fn report_health(gate: Gate, health: HealthReporter) {
+    let mut reported = None;
+    loop {
+        let status = match reported {
+            Some(_) if gate.readiness().await.is_ok() => ServingStatus::Serving,
+            _ => ServingStatus::NotServing,
+        };
+        if reported.replace(status) != Some(status) {
+            for service in SERVICES.into_iter().chain([""]) {
+                health.set_service_status(service, status).await;
+            }
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+}

@@ -1,0 +1,171 @@
+//! The `Producers` service.
+
+use std::sync::Arc;
+
+use forebay_proto::v1::producers_server::Producers;
+use forebay_proto::{ApiError, limits, v1};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::append::{self, Pending};
+use super::request::{milliseconds, page, request_key, unpack};
+use super::{Answer, Api};
+use crate::node::Node;
+use crate::pb::command::Kind;
+use crate::pb::{DeleteProducer, OpenProducer, Producer, State};
+use crate::state::{Outcome, TEMPORARY_PREFIX, WINDOW, temporary_name};
+
+const DEFAULT_TRANSACTION_TIMEOUT_MS: u64 = 30_000;
+const MAX_TRANSACTION_TIMEOUT_MS: u64 = 24 * 60 * 60 * 1000;
+
+#[tonic::async_trait]
+impl Producers for Api {
+    async fn open_producer(
+        &self,
+        request: Request<v1::OpenProducerRequest>,
+    ) -> Answer<v1::ProducerInfo> {
+        let (node, request) = unpack(request)?;
+        let key = request_key("OpenProducer", &request.request_id, &request);
+        let name = request.producer;
+        if name.starts_with(TEMPORARY_PREFIX) {
+            let message = format!(
+                "the producer name starts with {TEMPORARY_PREFIX}, which marks temporary producers; choose another"
+            );
+            return Err(ApiError::invalid(message).into());
+        }
+        if !name.is_empty() {
+            limits::check_name("producer", &name)?;
+        }
+        let transaction_timeout_ms = milliseconds(
+            "transaction_timeout_ms",
+            request.transaction_timeout_ms,
+            DEFAULT_TRANSACTION_TIMEOUT_MS,
+            500..=MAX_TRANSACTION_TIMEOUT_MS,
+        )?;
+        let open = OpenProducer { name: name.clone(), transaction_timeout_ms };
+        let result = node.execute(key, Kind::OpenProducer(open)).await?;
+        let (name, epoch) =
+            if name.is_empty() { (temporary_name(result), 1) } else { (name, result) };
+        // While the epoch stands only its holder can move the position, so this is the one at the open.
+        let state = node.host.store.state();
+        let producer = state.producer_at(&name, epoch).map_err(ApiError::in_doubt)?;
+        Ok(Response::new(describe(&state, &name, producer)))
+    }
+
+    async fn get_producer(
+        &self,
+        request: Request<v1::GetProducerRequest>,
+    ) -> Answer<v1::ProducerInfo> {
+        let (node, v1::GetProducerRequest { producer: name }) = unpack(request)?;
+        limits::check_name("producer", &name)?;
+        node.catch_up().await?;
+        let state = node.host.store.state();
+        Ok(Response::new(describe(&state, &name, state.producer(&name)?)))
+    }
+
+    async fn list_producers(
+        &self,
+        request: Request<v1::ListProducersRequest>,
+    ) -> Answer<v1::ListProducersResponse> {
+        let (node, request) = unpack(request)?;
+        node.catch_up().await?;
+        let state = node.host.store.state();
+        let (producers, next_page_token) =
+            page(&state.producers, &request.page_token, |name, producer| v1::ProducerInfo {
+                position: None,
+                ..describe(&state, name, producer)
+            });
+        Ok(Response::new(v1::ListProducersResponse { producers, next_page_token }))
+    }
+
+    async fn delete_producer(
+        &self,
+        request: Request<v1::DeleteProducerRequest>,
+    ) -> Answer<v1::DeleteProducerResponse> {
+        let (node, request) = unpack(request)?;
+        let key = request_key("DeleteProducer", &request.request_id, &request);
+        limits::check_name("producer", &request.producer)?;
+        let delete = DeleteProducer { name: request.producer, if_next_sequence: None };
+        node.execute(key, Kind::DeleteProducer(delete)).await?;
+        Ok(Response::new(v1::DeleteProducerResponse {}))
+    }
+
+    async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
+        let (node, request) = unpack(request)?;
+        Ok(Response::new(append::submit(&node, node.leading_term()?, request).await?.await?))
+    }
+
+    type AppendSessionStream = BoxStream<'static, Result<v1::AppendResponse, Status>>;
+
+    async fn append_session(
+        &self,
+        request: Request<Streaming<v1::AppendRequest>>,
+    ) -> Answer<Self::AppendSessionStream> {
+        let (node, requests) = unpack(request)?;
+        let term = node.leading_term()?;
+        let (queue, submitted) = mpsc::channel(WINDOW);
+        let intake = AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(status) = take_requests(&node, term, requests, &queue).await {
+                let _ = queue.send(Err(status)).await;
+            }
+        }));
+        // Dropping the state at the first error stops the intake.
+        let answers = stream::unfold(Some((submitted, intake)), |state| async move {
+            let (mut submitted, intake) = state?;
+            let answer = match submitted.recv().await? {
+                Ok(pending) => pending.await.map_err(Status::from),
+                Err(status) => Err(status),
+            };
+            let state = answer.is_ok().then_some((submitted, intake));
+            Some((answer, state))
+        });
+        Ok(Response::new(answers.boxed()))
+    }
+}
+
+/// Submits a session's requests one after another, without waiting for their answers. All go into
+/// the same `term`, so none can overtake a retry that the client makes with a later leader.
+async fn take_requests(
+    node: &Arc<Node>,
+    term: u64,
+    mut requests: Streaming<v1::AppendRequest>,
+    queue: &mpsc::Sender<Result<Pending, Status>>,
+) -> Result<(), Status> {
+    while let Ok(slot) = queue.reserve().await {
+        let request = node.host.stopping.run_until_cancelled(requests.message()).await;
+        let Some(request) = request.ok_or_else(|| node.host.not_ready())?? else { break };
+        check_has_producer(&request)?;
+        slot.send(Ok(append::submit(node, term, request).await?));
+    }
+    Ok(())
+}
+
+/// Without sequence numbers, a request could be written after the one before it was refused.
+fn check_has_producer(request: &v1::AppendRequest) -> Outcome<()> {
+    if request.producer.is_empty() {
+        return Err(ApiError::invalid(
+            "a request in a session has no producer; open one, or use Append",
+        ));
+    }
+    Ok(())
+}
+
+fn describe(state: &State, name: &str, producer: &Producer) -> v1::ProducerInfo {
+    let open = producer.open.iter().filter_map(|(id, begin_index)| {
+        let staged = state.staged_by(*begin_index, state.transactions.get(begin_index)?);
+        Some(v1::OpenTransaction { id: *id, records: staged.records, bytes: staged.bytes })
+    });
+    v1::ProducerInfo {
+        name: name.to_owned(),
+        epoch: producer.epoch,
+        next_sequence: producer.next_sequence,
+        position: producer.position.clone(),
+        window: WINDOW as u32,
+        transaction_timeout_ms: producer.transaction_timeout_ms,
+        open_transactions: open.collect(),
+        active_time_us: producer.active_time_us,
+    }
+}

@@ -1,0 +1,108 @@
+//! Getting a stream's batches out of the log.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use forebay_proto::ApiError;
+use forebay_proto::v1::{Batch, Reason};
+
+use crate::disk::blocking;
+use crate::log::{Entry, Load, ReadError};
+use crate::node::{Node, READ_BUDGET_BYTES};
+use crate::pb::{Part, StreamRef};
+use crate::state::Outcome;
+use crate::store::{Located, Reach};
+
+/// A fetch stops at the batch that passes this.
+const FETCH_BYTES: u64 = 1024 * 1024;
+
+pub(super) struct Fetched {
+    pub at: Located,
+    pub batch: Batch,
+}
+
+/// At least one batch, from the one that holds `offsets.start`. Each has passed its checksum.
+pub(super) async fn batches(
+    node: &Node,
+    stream: &StreamRef,
+    offsets: Range<u64>,
+) -> Outcome<VecDeque<Fetched>> {
+    let located = locate(node, stream.number, offsets).await?;
+    let first = located.first().ok_or_else(catching_up)?;
+    let bytes: usize = located.iter().map(|at| at.chunk.stored_bytes as usize).sum();
+    let _budget = node.read_budget.acquire_many(bytes.min(READ_BUDGET_BYTES) as u32).await;
+
+    let wanted: Vec<_> =
+        located.iter().map(|at| (at.chunk.log_index, Load::Part(at.chunk.part as usize))).collect();
+    let found = match node.host.log.read(wanted.into_iter(), usize::MAX).await {
+        Ok(entries) => {
+            let fetched: VecDeque<_> =
+                located.iter().zip(&entries).map_while(|(at, entry)| pick(at, entry)).collect();
+            if !fetched.is_empty() {
+                return Ok(fetched);
+            }
+            entries.into_iter().next()
+        }
+        Err(ReadError::Damaged { remains, .. }) => remains.map(|entry| *entry),
+        Err(ReadError::Absent(_)) => return Err(catching_up()),
+        Err(ReadError::Failed(error)) => return Err(error.into()),
+    };
+    Ok([from_peers(node, stream, first, found).await?].into())
+}
+
+async fn locate(node: &Node, stream_number: u64, offsets: Range<u64>) -> Outcome<Vec<Located>> {
+    let store = node.host.store.clone();
+    let recent = store.locate(stream_number, offsets.clone(), FETCH_BYTES, Reach::Memory)?;
+    if !recent.is_empty() {
+        return Ok(recent);
+    }
+    Ok(blocking(move || store.locate(stream_number, offsets, FETCH_BYTES, Reach::Disk)).await?)
+}
+
+/// Fetches a batch that is damaged here, or that came as a stub because the leader's was.
+async fn from_peers(
+    node: &Node,
+    stream: &StreamRef,
+    at: &Located,
+    mut found: Option<Entry>,
+) -> Outcome<Fetched> {
+    let Range { start, end } = at.offsets();
+    // The cleaner may have made the stub, after a trim that came since the batch was located.
+    node.host.store.state().stream(stream)?.check_offset(&stream.name, end - 1)?;
+    node.host.log.report_damage(at.chunk.log_index);
+    if let Some(part) = found.as_mut().and_then(|entry| entry.parts.get_mut(at.chunk.part as usize))
+    {
+        *part = Part::lost();
+    }
+    let restored = node.repairer.restore(at.chunk.log_index, found, true).await;
+    restored.entry.and_then(|entry| pick(at, &entry.without_damage())).ok_or_else(|| {
+        let others = if restored.is_final { "no other node has a good copy" } else { "no node that answers has a good copy" };
+        let message = format!(
+            "offsets {start} to {end} (exclusive) of stream {:?} are damaged on disk, and {others}; the \
+             rest of the stream can be read, from offset {end}",
+            stream.name
+        );
+        ApiError::new(Reason::DataDamaged, message).with_offsets(start..end)
+    })
+}
+
+fn pick(at: &Located, entry: &Entry) -> Option<Fetched> {
+    let chunk = at.chunk;
+    let part = entry
+        .parts
+        .get(chunk.part as usize)
+        .filter(|part| part.data.len() == chunk.stored_bytes as usize)?;
+    let batch = Batch {
+        compression: chunk.compression,
+        record_count: chunk.record_count,
+        uncompressed_bytes: chunk.uncompressed_bytes,
+        data: part.data.clone(),
+    };
+    Some(Fetched { at: *at, batch })
+}
+
+fn catching_up() -> ApiError {
+    ApiError::unavailable(
+        "this node does not have these records just now; try again or try another",
+    )
+}

@@ -1,0 +1,179 @@
+//! `Streams.Read`, served by any node from its own copy.
+//!
+//! A read is pulled: the next response is made only when the transport has taken the last, so a slow
+//! reader holds about one response and slows nobody else. At the end of the stream it sleeps until
+//! applying wakes it.
+
+mod fetch;
+mod select;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forebay_proto::v1::{self, Reason};
+use forebay_proto::{ApiError, limits};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use self::fetch::Fetched;
+use self::select::Selector;
+use super::request::{self, stream_id, stream_ref};
+use crate::node::Node;
+use crate::pb::{GroupRef, StreamRef};
+use crate::state::Outcome;
+
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
+/// A rate-limited reader is woken no more often than this, and gets several records each time.
+const PACING_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(super) async fn start(
+    node: Arc<Node>,
+    request: v1::ReadRequest,
+) -> Outcome<BoxStream<'static, Result<v1::ReadResponse, Status>>> {
+    let mut wanted = stream_ref(&node, request.stream, &request.stream_id)?;
+    let filter = request.filter.map(request::filter).transpose()?;
+    let is_group_read = !request.group.is_empty() || request.generation != 0;
+    if is_group_read {
+        limits::check_name("group", &request.group)?;
+    }
+    node.catch_up().await?;
+    let place = request::place(&node, &mut wanted, request.from).await?;
+
+    let store = &node.host.store;
+    wanted.number = store.state().stream(&wanted)?.number;
+    let group = GroupRef { stream: Some(wanted.clone()), name: request.group };
+    let holder = is_group_read.then_some((group, request.generation));
+    let (next_offset, end_offset) = {
+        let state = store.state();
+        let stream = state.stream(&wanted)?;
+        let group = holder
+            .as_ref()
+            .map(|(group, generation)| state.held_group(group, *generation))
+            .transpose()?;
+        match group.filter(|_| request.from.is_none()) {
+            Some((_, group)) => (
+                stream.check_offset(&wanted.name, group.offset).map(|()| group.offset)?,
+                stream.end_offset,
+            ),
+            None => (stream.resolve(&wanted.name, Some(place))?, stream.end_offset),
+        }
+    };
+    let until_offset = request.until_offset.unwrap_or(u64::MAX).min(if request.follow {
+        u64::MAX
+    } else {
+        end_offset
+    });
+    let first = v1::ReadResponse {
+        events: Vec::new(),
+        next_offset,
+        end_offset,
+        stream_id: stream_id(&node, wanted.number),
+    };
+    let read = Read {
+        changed: store.watch_stream(wanted.number),
+        stream: wanted,
+        holder,
+        follows: request.follow,
+        selector: Selector::new(
+            next_offset..until_offset,
+            request.max_records,
+            filter,
+            request.accept_batches,
+        ),
+        fetched: VecDeque::new(),
+        node,
+    };
+    let rest = stream::try_unfold(read, |mut read| async move {
+        Ok(read.next().await?.map(|response| (response, read)))
+    });
+    Ok(stream::iter([Outcome::Ok(first)]).chain(rest).map_err(Status::from).boxed())
+}
+
+struct Read {
+    node: Arc<Node>,
+    stream: StreamRef,
+    /// The group and generation that the read is made under.
+    holder: Option<(GroupRef, u64)>,
+    follows: bool,
+    changed: watch::Receiver<()>,
+    selector: Selector,
+    /// Consecutive batches, the first of which holds the next offset.
+    fetched: VecDeque<Fetched>,
+}
+
+impl Read {
+    async fn next(&mut self) -> Outcome<Option<v1::ReadResponse>> {
+        let keepalive = Instant::now() + KEEPALIVE_INTERVAL;
+        while !self.selector.is_done() {
+            if self.node.host.stopping.is_cancelled() {
+                return Err(self.node.host.not_ready());
+            }
+            self.changed.mark_unchanged();
+            let (end_offset, is_paused) = self.look()?;
+            let now = Instant::now();
+            let has_records = !is_paused && self.selector.offsets().start < end_offset;
+            let events = if has_records && self.selector.due() <= now {
+                self.take_events(end_offset).await?
+            } else if now >= keepalive {
+                // A node that has lost touch would otherwise look like a quiet stream for ever.
+                self.node.check_current(KEEPALIVE_INTERVAL).await?;
+                Vec::new()
+            } else {
+                let due = self.selector.due().max(now + PACING_INTERVAL);
+                tokio::select! {
+                    _ = self.changed.changed() => {}
+                    () = sleep_until(if has_records { due.min(keepalive) } else { keepalive }) => {}
+                    () = self.node.host.stopping.cancelled() => {}
+                }
+                continue;
+            };
+            let next_offset = self.selector.offsets().start;
+            return Ok(Some(v1::ReadResponse {
+                events,
+                next_offset,
+                end_offset,
+                stream_id: String::new(),
+            }));
+        }
+        Ok(None)
+    }
+
+    /// Checks that the read may go on, and takes up the group's settings. Returns the stream's end,
+    /// and whether the group is paused.
+    fn look(&mut self) -> Outcome<(u64, bool)> {
+        let state = self.node.host.store.state();
+        let stream = state.stream(&self.stream)?;
+        let mut is_paused = false;
+        if let Some((wanted, generation)) = &self.holder {
+            let (_, group) = state.held_group(wanted, *generation)?;
+            if group.paused && !self.follows {
+                return Err(ApiError::new(
+                    Reason::GroupPaused,
+                    format!("{wanted} is paused; resume it, or follow and wait"),
+                ));
+            }
+            is_paused = group.paused;
+            self.selector.follow_group(group);
+        }
+        stream.check_offset(&self.stream.name, self.selector.offsets().start)?;
+        Ok((stream.end_offset, is_paused))
+    }
+
+    async fn take_events(&mut self, end_offset: u64) -> Outcome<Vec<v1::ReadEvent>> {
+        if self.fetched.is_empty() {
+            let wanted = self.selector.offsets();
+            match fetch::batches(&self.node, &self.stream, wanted.start..wanted.end.min(end_offset))
+                .await
+            {
+                Ok(fetched) => self.fetched = fetched,
+                // If the records were trimmed meanwhile, that is the cause to report.
+                Err(error) => return self.look().and(Err(error)),
+            }
+        }
+        self.selector.select(&mut self.fetched).await
+    }
+}

@@ -1,0 +1,149 @@
+//! The `Streams` service.
+
+use forebay_proto::v1::streams_server::Streams;
+use forebay_proto::v1::{self, Reason, WhenFull};
+use forebay_proto::{ApiError, limits};
+use futures::stream::BoxStream;
+use tonic::{Request, Response, Status};
+
+use super::request::{page, request_key, stream_id, stream_ref, unpack};
+use super::{Answer, Api, read};
+use crate::disk::blocking;
+use crate::node::Node;
+use crate::pb::command::Kind;
+use crate::pb::{CreateStream, Stream, StreamRef, UpdateStream};
+use crate::state::Outcome;
+
+const DEFAULT_KEEP_MS: u64 = 24 * 60 * 60 * 1000;
+
+#[tonic::async_trait]
+impl Streams for Api {
+    async fn create_stream(
+        &self,
+        request: Request<v1::CreateStreamRequest>,
+    ) -> Answer<v1::StreamInfo> {
+        let (node, request) = unpack(request)?;
+        let key = request_key("CreateStream", &request.request_id, &request);
+        let name = stream_ref(&node, request.stream, "")?.name;
+        let config = request.config.unwrap_or_default();
+        let create = CreateStream {
+            name: name.clone(),
+            keep_ms: config.keep_ms.unwrap_or(DEFAULT_KEEP_MS),
+            max_bytes: config.max_bytes.unwrap_or(0),
+            drop_oldest: drop_oldest(&config)?.unwrap_or(false),
+        };
+        let number = node.execute(key, Kind::CreateStream(create)).await?;
+        Ok(look_up(&node, &StreamRef { name, number }).map_err(ApiError::in_doubt)?)
+    }
+
+    async fn get_stream(&self, request: Request<v1::GetStreamRequest>) -> Answer<v1::StreamInfo> {
+        let (node, request) = unpack(request)?;
+        let wanted = stream_ref(&node, request.stream, "")?;
+        node.catch_up().await?;
+        Ok(look_up(&node, &wanted)?)
+    }
+
+    async fn list_streams(
+        &self,
+        request: Request<v1::ListStreamsRequest>,
+    ) -> Answer<v1::ListStreamsResponse> {
+        let (node, request) = unpack(request)?;
+        node.catch_up().await?;
+        let state = node.host.store.state();
+        let (streams, next_page_token) =
+            page(&state.streams, &request.page_token, |name, stream| describe(&node, name, stream));
+        Ok(Response::new(v1::ListStreamsResponse { streams, next_page_token }))
+    }
+
+    async fn update_stream(
+        &self,
+        request: Request<v1::UpdateStreamRequest>,
+    ) -> Answer<v1::StreamInfo> {
+        let (node, request) = unpack(request)?;
+        let key = request_key("UpdateStream", &request.request_id, &request);
+        let wanted = stream_ref(&node, request.stream, "")?;
+        let config = request.config.unwrap_or_default();
+        let update = UpdateStream {
+            stream: Some(wanted.clone()),
+            keep_ms: config.keep_ms,
+            max_bytes: config.max_bytes,
+            drop_oldest: drop_oldest(&config)?,
+        };
+        let number = node.execute(key, Kind::UpdateStream(update)).await?;
+        Ok(look_up(&node, &StreamRef { number, ..wanted }).map_err(ApiError::in_doubt)?)
+    }
+
+    async fn delete_stream(
+        &self,
+        request: Request<v1::DeleteStreamRequest>,
+    ) -> Answer<v1::DeleteStreamResponse> {
+        let (node, request) = unpack(request)?;
+        let key = request_key("DeleteStream", &request.request_id, &request);
+        node.execute(
+            key,
+            Kind::DeleteStream(stream_ref(&node, request.stream, &request.stream_id)?),
+        )
+        .await?;
+        Ok(Response::new(v1::DeleteStreamResponse {}))
+    }
+
+    type ReadStream = BoxStream<'static, Result<v1::ReadResponse, Status>>;
+
+    async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<Self::ReadStream> {
+        let (node, request) = unpack(request)?;
+        Ok(Response::new(read::start(node, request).await?))
+    }
+
+    async fn get_schema(&self, request: Request<v1::GetSchemaRequest>) -> Answer<v1::Schema> {
+        let (node, v1::GetSchemaRequest { stream, stream_id, id }) = unpack(request)?;
+        let wanted = stream_ref(&node, stream, &stream_id)?;
+        limits::check_name("schema", &id)?;
+        node.catch_up().await?;
+        let store = node.host.store.clone();
+        let (number, is_known) = store
+            .state()
+            .stream(&wanted)
+            .map(|stream| (stream.number, stream.schemas.contains_key(&id)))?;
+        if !is_known {
+            let message = format!("stream {:?} has no schema {id:?}; check the id", wanted.name);
+            return Err(ApiError::new(Reason::SchemaNotFound, message).into());
+        }
+        let fetch =
+            move || store.index.schema(number, &id).map(|definition| v1::Schema { id, definition });
+        Ok(Response::new(blocking(fetch).await.map_err(ApiError::from)?))
+    }
+}
+
+fn drop_oldest(config: &v1::StreamConfig) -> Outcome<Option<bool>> {
+    match WhenFull::try_from(config.when_full) {
+        Ok(WhenFull::Unspecified) => Ok(None),
+        Ok(when_full) => Ok(Some(when_full == WhenFull::DropOldest)),
+        Err(_) => Err(ApiError::invalid(format!(
+            "when_full {} is unknown; choose PUSH_BACK or DROP_OLDEST",
+            config.when_full
+        ))),
+    }
+}
+
+fn look_up(node: &Node, wanted: &StreamRef) -> Outcome<Response<v1::StreamInfo>> {
+    Ok(Response::new(describe(node, &wanted.name, node.host.store.state().stream(wanted)?)))
+}
+
+fn describe(node: &Node, name: &str, stream: &Stream) -> v1::StreamInfo {
+    let when_full = if stream.drop_oldest { WhenFull::DropOldest } else { WhenFull::PushBack };
+    v1::StreamInfo {
+        name: name.to_owned(),
+        id: stream_id(node, stream.number),
+        start_offset: stream.start_offset,
+        end_offset: stream.end_offset,
+        bytes: stream.retained_bytes(),
+        staged_bytes: stream.staged_bytes(),
+        config: Some(v1::StreamConfig {
+            keep_ms: Some(stream.keep_ms),
+            max_bytes: Some(stream.max_bytes),
+            when_full: when_full.into(),
+        }),
+        create_time_us: stream.create_time_us,
+        group_count: stream.groups.len() as u32,
+    }
+}

@@ -1,0 +1,123 @@
+//! Connections to other nodes.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use forebay_proto::ApiError;
+use forebay_proto::limits::MAX_REQUEST_BYTES;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::pb::peer_client::PeerClient;
+use crate::pb::{ProbeRequest, Report, Route};
+
+/// The largest entry, after a message's worth of smaller ones.
+pub(crate) const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + 8 * 1024 * 1024;
+const MAX_CONNECTIONS: usize = 128;
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+
+/// Each lane has its own connection, so that a heartbeat never queues behind megabytes of records.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Lane {
+    /// Heartbeats, votes and other small calls.
+    Control,
+    /// Replication, snapshots and repair.
+    Bulk,
+    /// Clients' calls, on their way to the leader.
+    Forward,
+}
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    /// Set once the node belongs to a cluster.
+    pub cluster_id: OnceLock<u64>,
+    channels: Mutex<HashMap<(String, Lane), Channel>>,
+}
+
+impl Peers {
+    pub fn route(&self, node_id: u64) -> Route {
+        Route { cluster_id: self.cluster_id.get().copied().unwrap_or(0), node_id, group: 0 }
+    }
+
+    /// Connects on first use, and again after a failure.
+    pub fn channel(&self, address: &str, lane: Lane) -> Result<Channel, ApiError> {
+        let mut channels = self.channels.lock();
+        let key = (address.to_owned(), lane);
+        if let Some(channel) = channels.get(&key) {
+            return Ok(channel.clone());
+        }
+        // On a slow link a ping waits behind whatever is being sent.
+        let ping_deadline = Duration::from_secs(if lane == Lane::Control { 2 } else { 10 });
+        let channel = endpoint(address)?
+            .connect_timeout(PROBE_DEADLINE)
+            .http2_keep_alive_interval(Duration::from_secs(1))
+            .keep_alive_timeout(ping_deadline)
+            .keep_alive_while_idle(true)
+            .connect_lazy();
+        if channels.len() >= MAX_CONNECTIONS {
+            channels.clear();
+        }
+        channels.insert(key, channel.clone());
+        Ok(channel)
+    }
+
+    pub fn client(&self, address: &str, lane: Lane) -> Result<PeerClient<Channel>, ApiError> {
+        Ok(PeerClient::new(self.channel(address, lane)?)
+            .max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    /// Has the next call connect afresh.
+    pub fn disconnect(&self, address: &str, lane: Lane) {
+        self.channels.lock().remove(&(address.to_owned(), lane));
+    }
+
+    /// Asks whichever node is at `address` about itself.
+    pub async fn probe(&self, address: &str) -> Option<Report> {
+        let mut peer = self.client(address, Lane::Control).ok()?;
+        let answer = tokio::time::timeout(PROBE_DEADLINE, peer.probe(ProbeRequest {})).await;
+        Some(answer.ok()?.ok()?.into_inner())
+    }
+
+    /// The answers are in the order of `addresses`.
+    pub async fn probe_all(&self, addresses: &[String]) -> Vec<Option<Report>> {
+        join_all(addresses.iter().map(|address| self.probe(address))).await
+    }
+}
+
+pub(crate) fn check_address(address: &str) -> Result<(), ApiError> {
+    endpoint(address).map(drop)
+}
+
+fn endpoint(address: &str) -> Result<Endpoint, ApiError> {
+    let is_host_and_port = |endpoint: &Endpoint| {
+        let uri = endpoint.uri();
+        let parts = uri.host().filter(|host| !host.is_empty()).zip(uri.port_u16());
+        parts.is_some_and(|(host, port)| format!("{host}:{port}") == address)
+    };
+    Endpoint::from_shared(format!("http://{address}")).ok().filter(is_host_and_port).ok_or_else(
+        || {
+            ApiError::invalid(format!(
+                "{address:?} is not an address; write it as host:port, such as 127.0.0.1:7400"
+            ))
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_address;
+
+    #[test]
+    fn an_address_is_a_host_and_a_port_and_nothing_else() {
+        for good in ["127.0.0.1:7400", "[::1]:7400", "node-1.example:1"] {
+            assert_eq!(check_address(good), Ok(()));
+        }
+        for bad in
+            ["", "host", ":7400", "http://host:1", "host:1/path", "user@host:1", "host:70000"]
+        {
+            assert!(check_address(bad).is_err(), "{bad}");
+        }
+    }
+}

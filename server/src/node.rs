@@ -1,0 +1,163 @@
+//! A running node: what the services and the background tasks work with.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use forebay_proto::ApiError;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::admission::Admission;
+use crate::cluster::Lane;
+use crate::error::Result;
+use crate::host::Host;
+use crate::leases::Leases;
+use crate::pb::{Command, Part, command};
+use crate::raft::{Consensus, Leader, Proposal, not_leader};
+use crate::repair::Repairer;
+use crate::state::{COMMAND_VERSION, Outcome, Reply};
+
+/// A call is held for this long while there is no leader, which covers an election.
+pub(crate) const ELECTION_PATIENCE: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const READ_INDEX_DEADLINE: Duration = Duration::from_secs(2);
+/// Readers take turns to load more than this from the log at once.
+pub(crate) const READ_BUDGET_BYTES: usize = 32 * 1024 * 1024;
+
+/// Empty until Raft has started.
+pub(crate) type NodeSlot = watch::Receiver<Option<Arc<Node>>>;
+
+pub(crate) struct Node {
+    pub host: Arc<Host>,
+    pub cluster_id: u64,
+    /// Where others reach this node.
+    pub address: String,
+    pub raft: Arc<Consensus>,
+    pub repairer: Arc<Repairer>,
+    pub admission: Admission,
+    pub leases: Leases,
+    pub read_budget: Semaphore,
+    /// Held for a change of members or of leader.
+    pub membership_turn: tokio::sync::Mutex<()>,
+    /// When the latest successful [`catch_up`](Self::catch_up) began.
+    caught_up: Mutex<Option<Instant>>,
+}
+
+impl Node {
+    pub async fn start(host: Arc<Host>, address: String) -> Result<Self> {
+        let identity = host.dir.identity();
+        let founders = identity.founders.iter().flat_map(|founders| founders.addresses.values());
+        // Once a membership has been applied it names the founders that still matter.
+        let founders = founders.filter(|_| host.store.machine().applied.membership.is_none());
+        let repairer = Arc::new(Repairer {
+            log: host.log.clone(),
+            store: host.store.clone(),
+            peers: host.peers.clone(),
+            own_id: host.id,
+            seeds: host
+                .config
+                .peers
+                .iter()
+                .chain(founders)
+                .filter(|seed| **seed != address)
+                .cloned()
+                .collect(),
+        });
+        let raft = Consensus::start(host.id, repairer.clone(), identity.founders.as_ref()).await?;
+        Ok(Self {
+            host,
+            cluster_id: identity.cluster_id,
+            address,
+            raft: Arc::new(raft),
+            repairer,
+            admission: Admission::default(),
+            leases: Leases::default(),
+            read_budget: Semaphore::new(READ_BUDGET_BYTES),
+            membership_turn: tokio::sync::Mutex::default(),
+            caught_up: Mutex::default(),
+        })
+    }
+
+    pub fn leading_term(&self) -> Outcome<u64> {
+        self.raft.leading_term().ok_or_else(not_leader)
+    }
+
+    /// The leader, waiting until `deadline` for one to be elected.
+    pub async fn leader_by(&self, deadline: Instant) -> Outcome<Leader> {
+        loop {
+            match self.raft.leader() {
+                _ if self.host.stopping.is_cancelled() => break,
+                Some(leader) => return Ok(leader),
+                None if Instant::now() >= deadline => break,
+                None => sleep(POLL_INTERVAL).await,
+            }
+        }
+        Err(self.host.not_ready())
+    }
+
+    /// Waits until this node's state has every write that was acknowledged before the call.
+    pub async fn catch_up(&self) -> Outcome<()> {
+        let began = Instant::now();
+        let deadline = began + ELECTION_PATIENCE;
+        let end_index = loop {
+            match self.read_index(self.leader_by(deadline).await?).await {
+                Some(end_index) => break end_index,
+                None if Instant::now() >= deadline => return Err(self.host.not_ready()),
+                None => sleep(10 * POLL_INTERVAL).await,
+            }
+        };
+        let mut applied_end = self.host.store.watch_applied_end();
+        if timeout(ELECTION_PATIENCE, applied_end.wait_for(|applied| *applied >= end_index))
+            .await
+            .is_err()
+        {
+            return Err(ApiError::unavailable(
+                "this node is still catching up; try again or try another",
+            ));
+        }
+        let mut caught_up = self.caught_up.lock();
+        *caught_up = caught_up.max(Some(began));
+        Ok(())
+    }
+
+    /// Like [`catch_up`](Self::catch_up), but content with one that began within `max_age`.
+    pub async fn check_current(&self, max_age: Duration) -> Outcome<()> {
+        let is_current = self.caught_up.lock().is_some_and(|began| began.elapsed() < max_age);
+        if is_current { Ok(()) } else { self.catch_up().await }
+    }
+
+    async fn read_index(&self, leader: Leader) -> Option<u64> {
+        if leader.id == self.host.id {
+            return self.raft.read_index().await.ok();
+        }
+        let mut peer = self.host.peers.client(&leader.address, Lane::Control).ok()?;
+        let answer =
+            timeout(READ_INDEX_DEADLINE, peer.read_index(self.host.peers.route(leader.id))).await;
+        Some(answer.ok()?.ok()?.into_inner().applied_end_index)
+    }
+
+    /// Proposes a command with no payload, and returns the number in its reply.
+    pub async fn execute(&self, request_id: u64, kind: command::Kind) -> Outcome<u64> {
+        let term = self.leading_term()?;
+        let proposal = proposal(request_id, kind, Vec::new());
+        let _budget = self.admission.proposal_budget(&proposal).await;
+        match self.raft.propose(term, proposal).await.await? {
+            Reply::Done(result) => Ok(result),
+            Reply::Appended(_) => Ok(0),
+        }
+    }
+}
+
+pub(crate) fn proposal(request_id: u64, kind: command::Kind, parts: Vec<Part>) -> Proposal {
+    let command =
+        Command { version: COMMAND_VERSION, time_us: now_us(), request_id, kind: Some(kind) };
+    Proposal { body: command.encode_to_vec().into(), parts }
+}
+
+/// The wall clock, in microseconds since the Unix epoch.
+pub(crate) fn now_us() -> i64 {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(since_epoch.as_micros()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,160 @@
+//! Reading the log with the help of peers: a damaged entry is fetched from one that has a good copy.
+//!
+//! This serves the read at hand. The log notes the damaged segment, and the scrubber mends the file.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::{Lane, Peers};
+use crate::log::{Entry, Load, Log, ReadError};
+use crate::pb::{FetchRequest, FetchResponse, Part};
+use crate::store::Store;
+
+const HEADS_BYTES: usize = 4 * 1024 * 1024;
+const FETCH_DEADLINE: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(crate) struct Repairer {
+    pub log: Log,
+    pub store: Arc<Store>,
+    pub peers: Arc<Peers>,
+    pub own_id: u64,
+    /// Other nodes to ask besides the members as of the last entry applied, who may be out of date.
+    pub seeds: BTreeSet<String>,
+}
+
+/// The best that could be made of an entry.
+pub(crate) struct Restored {
+    /// It may still have damaged parts.
+    pub entry: Option<Entry>,
+    /// Every peer answered, so asking again would not help.
+    pub is_final: bool,
+}
+
+impl Repairer {
+    /// At least one entry from the start of `indexes`, perhaps without its parts. Raft cannot go on
+    /// without a head, so this waits for as long as it takes to get a lost one.
+    pub async fn heads(
+        &self,
+        indexes: Range<u64>,
+        committed: bool,
+    ) -> Result<Vec<Entry>, ReadError> {
+        loop {
+            match self
+                .log
+                .read(indexes.clone().map(|index| (index, Load::NoParts)), HEADS_BYTES)
+                .await
+            {
+                Err(error @ ReadError::Damaged { .. }) => {
+                    if let Some(entry) = self.restore(indexes.start, None, committed).await.entry {
+                        return Ok(vec![entry]);
+                    }
+                    tracing::error!(
+                        "{error}, and no peer has supplied it yet; if the other nodes are well, empty \
+                         this one's data directory and start it again"
+                    );
+                    sleep(RETRY_INTERVAL).await;
+                }
+                read => return read,
+            }
+        }
+    }
+
+    /// Entries from the start of `indexes`, to send to a follower.
+    ///
+    /// A part that nobody has goes as a stub, since one lost batch must not stop replication. But
+    /// while a silent peer may have it, an entry is not helped to commit without it.
+    pub async fn whole_entries(
+        &self,
+        indexes: Range<u64>,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>, ReadError> {
+        match self.log.read(indexes.map(|index| (index, Load::AllParts)), max_bytes).await {
+            Err(ReadError::Damaged { index, path, remains }) => {
+                let Restored { entry, is_final } =
+                    self.restore(index, remains.map(|entry| *entry), false).await;
+                let may_go = |entry: &Entry| {
+                    entry.is_intact() || is_final || index < self.store.applied_end()
+                };
+                if let Some(entry) = entry.filter(may_go) {
+                    return Ok(vec![entry.without_damage()]);
+                }
+                let error = ReadError::Damaged { index, path, remains: None };
+                tracing::error!("cannot replicate: {error}, and no peer has supplied it yet");
+                sleep(RETRY_INTERVAL).await;
+                Err(error)
+            }
+            read => read,
+        }
+    }
+
+    /// Asks the peers for the damaged parts of `found`, or with none for the whole entry.
+    pub async fn restore(&self, index: u64, mut found: Option<Entry>, committed: bool) -> Restored {
+        let anchor = match &found {
+            Some(entry) => Some(entry.id),
+            None => self.log.anchor(index).await,
+        };
+        let committed = committed || index < self.store.applied_end();
+        let request = FetchRequest { route: Some(self.peers.route(0)), index, anchor, committed };
+        let fetch = |address: String| async move {
+            let mut peer = self.peers.client(&address, Lane::Bulk).ok()?;
+            timeout(FETCH_DEADLINE, peer.fetch(request)).await.ok()?.ok()
+        };
+        let mut answers: FuturesUnordered<_> = self.addresses().into_iter().map(fetch).collect();
+        let is_head_lost = found.is_none();
+        // Without the head there is no telling which parts had been cleaned away.
+        let is_wanted = |part: &Part| !part.is_intact() || (is_head_lost && part.is_stub());
+        let mut is_final = true;
+        while let Some(answer) = answers.next().await {
+            is_final &= answer.is_some();
+            let copy = answer.and_then(|answer| Entry::from_wire(answer.into_inner().entry?));
+            let Some(copy) = copy.filter(|copy| copy.id.index == index) else { continue };
+            let entry = found.get_or_insert_with(|| copy.clone());
+            if entry.id == copy.id {
+                let pairs = entry.parts.iter_mut().zip(copy.parts);
+                pairs
+                    .filter(|(own, theirs)| is_wanted(own) && !theirs.is_stub())
+                    .for_each(|(own, theirs)| *own = theirs);
+            }
+            if !entry.parts.iter().any(is_wanted) {
+                break;
+            }
+        }
+        Restored { entry: found, is_final }
+    }
+
+    fn addresses(&self) -> BTreeSet<String> {
+        let machine = self.store.machine();
+        let members =
+            machine.applied.membership.iter().flat_map(|membership| &membership.addresses);
+        let others = members.filter(|(id, _)| **id != self.own_id).map(|(_, address)| address);
+        others.chain(&self.seeds).cloned().collect()
+    }
+}
+
+/// Answers a peer's request for an entry, from what this node has itself.
+pub(crate) async fn supply(log: &Log, store: &Store, request: FetchRequest) -> FetchResponse {
+    let shares_anchor = async || match request.anchor.filter(|anchor| anchor.index >= request.index)
+    {
+        Some(anchor) => log.anchor(anchor.index).await == Some(anchor),
+        None => false,
+    };
+    let is_applied = request.committed && request.index < store.applied_end();
+    if !is_applied && !shares_anchor().await {
+        return FetchResponse::default();
+    }
+    let entry = match log.read_one(request.index, Load::AllParts).await {
+        Ok(entry) => Some(entry),
+        Err(ReadError::Damaged { remains, .. }) => remains.map(|entry| entry.without_damage()),
+        Err(_) => None,
+    };
+    // An entry that is not committed can be replaced at any moment, so look again after reading.
+    let is_right = is_applied || shares_anchor().await;
+    FetchResponse { entry: entry.filter(|_| is_right).map(Entry::into_wire) }
+}

@@ -1,0 +1,115 @@
+//! A node's life: open, listen, find the cluster, run, hand over, stop.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use crate::cluster::{bootstrap, members};
+use crate::config::Config;
+use crate::disk::{DataDir, blocking};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::node::Node;
+use crate::pb::id_text;
+use crate::{api, upkeep};
+
+/// What a sender may have on its way unread, for one call and for one connection.
+const STREAM_WINDOW_BYTES: u32 = 4 * 1024 * 1024;
+const CONNECTION_WINDOW_BYTES: u32 = 16 * 1024 * 1024;
+const FRAME_BYTES: u32 = 256 * 1024;
+const HANDOVER_DEADLINE: Duration = Duration::from_secs(5);
+const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
+const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Runs a node until `shutdown` completes or it meets a fault that it cannot go on after.
+///
+/// On shutdown a leader first hands over to another voter.
+pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result<()> {
+    let config = config.checked()?;
+    let open = move || DataDir::open_or_create(&config.data_dir).map(|dir| (config, dir));
+    let (config, dir) = blocking(open).await?;
+    let cannot_listen = |cause| Error::Listen { address: config.listen.clone(), cause };
+    let listener = TcpListener::bind(&config.listen).await.map_err(cannot_listen)?;
+    let bound = listener.local_addr().map_err(cannot_listen)?;
+    let host = Arc::new(blocking(move || Host::open(config, dir)).await?);
+    tracing::info!(node = id_text(host.id), address = %bound, data_dir = %host.dir.path().display(), "listening");
+
+    let (slot, node) = watch::channel(None);
+    let (routes, report_health) = api::routes(host.clone(), node)?;
+    let _health = AbortOnDropHandle::new(tokio::spawn(report_health));
+    // A failed accept, such as for want of file descriptors, must neither end the server nor spin.
+    let connections =
+        TcpIncoming::from(listener).with_nodelay(Some(true)).filter_map(async |accepted| {
+            if let Err(error) = &accepted {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            accepted.ok().map(Ok::<_, std::io::Error>)
+        });
+    let server = Server::builder()
+        .accept_http1(true)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(60)))
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(connections, host.stopping.clone().cancelled_owned());
+    let server = AbortOnDropHandle::new(tokio::spawn(server));
+
+    let outcome = tokio::select! {
+        () = shutdown => Ok(()),
+        // The log's own account comes first: Raft only learns of its failure at second hand.
+        error = host.log.stopped() => Err(error),
+        error = run(&host, bound, &slot) => error,
+    };
+    host.draining.cancel();
+    let node = slot.borrow().clone();
+    if let Some(node) = node
+        .as_ref()
+        .filter(|node| node.leading_term().is_ok() && node.raft.membership().voters().len() > 1)
+    {
+        match timeout(HANDOVER_DEADLINE, members::hand_over(node, None)).await {
+            Ok(Ok(leader)) => tracing::info!(leader, "handed over leadership"),
+            _ => tracing::warn!("stopping without a handover: no other voter took over"),
+        }
+    }
+    host.stopping.cancel();
+    let _ = timeout(DRAIN_DEADLINE, server).await;
+    if let Some(node) = node {
+        node.raft.shut_down().await;
+    }
+    let _ = timeout(CLOSE_DEADLINE, host.log.close()).await;
+    tracing::info!("stopped");
+    outcome
+}
+
+/// Returns only with an error.
+async fn run(
+    host: &Arc<Host>,
+    bound: SocketAddr,
+    slot: &watch::Sender<Option<Arc<Node>>>,
+) -> Result<()> {
+    let address = bootstrap::own_address(host, bound).await?;
+    bootstrap::find_cluster(host, &address).await?;
+    let node = Arc::new(Node::start(host.clone(), address).await?);
+    slot.send_replace(Some(node.clone()));
+    let mut upkeep = upkeep::spawn(&node);
+    let join = async {
+        bootstrap::join(&node).await?;
+        std::future::pending().await
+    };
+    tokio::select! {
+        failed = join => failed,
+        error = node.raft.stopped() => Err(error),
+        ended = upkeep.join_next() => Err(Error::Stopped(format!("a background task ended: {ended:?}"))),
+    }
+}
