@@ -25,6 +25,13 @@ fn files_under(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
+/// Whether a node makes this file again from the others, so that its version does not matter.
+fn is_derived(path: &Path) -> bool {
+    path.parent().is_some_and(|directory| directory.ends_with("index"))
+        || path.extension().is_some_and(|extension| extension == "positions")
+        || path.ends_with("ballast")
+}
+
 async fn assert_refused(directory: &Path, listen: &str, phrases: &[&str]) {
     let directory = directory.to_str().unwrap();
     let output =
@@ -74,9 +81,8 @@ async fn any_file_from_a_newer_version_is_refused_by_name_and_nothing_is_lost() 
     Api::of(node).await.put("s", &["a"]).await;
     node.stop().await;
 
-    // RocksDB's files have headers of their own.
     let mut ours = files_under(node.data_dir());
-    ours.retain(|path, content| !content.is_empty() && !path.with_file_name("CURRENT").exists());
+    ours.retain(|path, _| !is_derived(path));
     assert!(ours.contains_key(&node.data_dir().join("identity")) && ours.len() > 1);
     for (path, content) in &ours {
         assert_eq!(content[VERSION], 1u32.to_le_bytes(), "{}", path.display());

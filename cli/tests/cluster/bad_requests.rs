@@ -150,8 +150,14 @@ async fn whatever_is_past_a_limit_is_refused_by_name() {
     probe
         .refuses(AppendRequest { position, ..probe.request(write("s", &["a"])) }, reason, "1 MiB")
         .await;
-    let too_long = write_records("s", vec![record(vec![0; MIB]); MAX_REQUEST_BYTES / MIB + 1]);
-    probe.refuses_write(too_long, reason, "72 MiB").await;
+    probe.assert_unharmed().await;
+}
+
+#[tokio::test]
+async fn a_request_too_long_to_be_decoded_is_refused_by_name_too() {
+    let probe = Probe::start().await;
+    let too_long = write_records("s", [record(vec![0; MAX_REQUEST_BYTES])]);
+    probe.refuses_write(too_long, Reason::LimitExceeded, "72 MiB").await;
     probe.assert_unharmed().await;
 }
 

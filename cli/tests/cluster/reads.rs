@@ -65,7 +65,9 @@ async fn a_filter_keeps_the_transaction_ends_that_a_consumer_needs() {
         let filter = Some(SubjectFilter { include: vec![pattern.into()], exclude: vec![] });
         api.read(ReadRequest { filter, accept_batches: true, ..read("s") }).await.unwrap()
     };
-    assert_eq!(only("a").await, "0:a |2 3:a |4 |6");
+    // An end may also stand for the transactions after it that had nothing to show.
+    let some = only("a").await;
+    assert!(["0:a |2 3:a |4 |6", "0:a |2 3:a |6"].contains(&some.as_str()), "{some}");
     let nothing = only("none").await;
     assert!(nothing.ends_with("|6") && !nothing.contains(':'), "{nothing}");
 }

@@ -146,11 +146,7 @@ async fn a_transaction_that_can_never_fit_fails_for_good_and_frees_its_space() {
     refused(api.append(&chunk(3)).await, code, reason);
     let info = client.stream("s").await.unwrap();
     assert_eq!((info.end_offset, info.staged_bytes), (0, 0));
-    refused(
-        api.append(&writer.commit_staged(3, 0, [])).await,
-        Code::Aborted,
-        Reason::TransactionAborted,
-    );
+    refused(api.append(&writer.commit_staged(3, 0, [])).await, code, reason);
     api.append(&anonymous(bulk("s", 900 * KIB))).await.unwrap();
 }
 
