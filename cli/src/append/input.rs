@@ -94,6 +94,12 @@ impl Input {
         thread::Builder::new().name("input".to_owned()).spawn(move || {
             loop {
                 let next = self.lines.next_chunk(batch_bytes, subject_bytes);
+                if matches!(&next, Ok(Some(chunk)) if chunk.looks_cr_separated()) {
+                    terminal::note(
+                        "warning: the input has CRs but no LF, so all of it is one record. If the \
+                         CRs end lines, convert them first, as with `tr '\\r' '\\n'`.",
+                    );
+                }
                 let is_last = !matches!(next, Ok(Some(_)));
                 if sender.blocking_send(next.with_context(|| self.cannot_read())).is_err()
                     || is_last

@@ -43,6 +43,15 @@ pub struct Chunk {
     pub prefix: Prefix,
 }
 
+impl Chunk {
+    /// Whether this is a whole input with no LF, which looks like lines that end in CR alone.
+    pub fn looks_cr_separated(&self) -> bool {
+        let [line] = &self.lines[..] else { return false };
+        let dropped_bytes = self.prefix.bytes - line.len() as u64;
+        dropped_bytes == 0 && line.trim_ascii_end().contains(&b'\r')
+    }
+}
+
 pub struct Lines {
     source: Box<dyn Read + Send>,
     source_ended: bool,

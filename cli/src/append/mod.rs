@@ -54,7 +54,7 @@ pub struct AppendArgs {
     #[arg(long, value_name = "CODEC", default_value = "none")]
     compression: Codec,
     /// How long the cluster keeps an --atomic transaction whose writer has died [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_transaction_timeout)]
     transaction_timeout: Option<Duration>,
 }
 
@@ -69,6 +69,13 @@ fn parse_subject(text: &str) -> Result<String, String> {
     limits::check("bytes in a subject", text.len(), MAX_SUBJECT_BYTES, "shorten it")
         .map(|()| text.to_owned())
         .map_err(|error| error.message)
+}
+
+fn parse_transaction_timeout(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(500)..=Duration::from_secs(24 * 60 * 60);
+    Some(parse::duration(text)?)
+        .filter(|timeout| allowed.contains(timeout))
+        .ok_or_else(|| "choose from 500ms to 24h".to_owned())
 }
 
 impl AppendArgs {

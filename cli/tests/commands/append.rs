@@ -18,6 +18,16 @@ async fn only_line_endings_a_leading_bom_and_empty_lines_are_dropped() {
 }
 
 #[tokio::test]
+async fn input_whose_lines_end_in_cr_alone_is_one_record_and_a_warning() {
+    let cluster = one_node().await;
+    for (input, warns) in [("a\rb\r", true), ("a\rb\n", false), ("a\r", false)] {
+        let output = cluster.append_file("s", input).run().await;
+        assert_exit(&output, 0, &["Appended 1 record "]);
+        assert_eq!(output.stderr.contains("no LF"), warns, "{output}");
+    }
+}
+
+#[tokio::test]
 async fn each_line_is_a_transaction_unless_atomic() {
     let cluster = one_node().await;
     cluster.append("s", "a\nb\n").await;

@@ -43,6 +43,7 @@ async fn usage_errors_exit_with_2_and_need_no_server() {
         ("stream", "Usage"),
         ("stream ls --server=", "is empty"),
         (&long_name, "255 bytes"),
+        ("append s --transaction-timeout 0", "500ms to 24h"),
         ("stream create s --keep 24", "unit"),
         ("stream create s --max-bytes lots", "10MiB"),
         ("stream edit s", "nothing to change"),
