@@ -8,6 +8,7 @@ use forebay_client::{Client, ClusterStatus, Member, Role};
 use serde_json::{Value, json};
 
 use crate::connect::Servers;
+use crate::offline::RecoverArgs;
 use crate::output::{self, Style};
 use crate::parse;
 use crate::terminal::{self, Consent, note};
@@ -25,6 +26,8 @@ pub enum ClusterCommand {
     Remove(RemoveArgs),
     /// Hand leadership to another voter
     TransferLeader(TransferLeaderArgs),
+    /// With the majority lost for good, make a stopped survivor a cluster of one
+    Recover(RecoverArgs),
 }
 
 impl ClusterCommand {
@@ -34,6 +37,7 @@ impl ClusterCommand {
             Self::Add(args) => args.run(servers).await,
             Self::Remove(args) => args.run(servers).await,
             Self::TransferLeader(args) => args.run(servers).await,
+            Self::Recover(args) => args.run().await,
         }
     }
 }

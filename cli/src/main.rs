@@ -9,6 +9,7 @@ mod connect;
 mod exit;
 mod group;
 mod interrupt;
+mod offline;
 mod output;
 mod parse;
 mod producer;
@@ -59,6 +60,8 @@ enum Command {
     /// Inspect and change the cluster's members and leader
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
+    /// Check every stored byte of a stopped node
+    Doctor(offline::DoctorArgs),
 }
 
 #[tokio::main]
@@ -72,5 +75,6 @@ async fn main() -> ExitCode {
         Command::Group(command) => command.run(&servers).await,
         Command::Producer(command) => command.run(&servers).await,
         Command::Cluster(command) => command.run(&servers).await,
+        Command::Doctor(args) => args.run().await,
     })
 }

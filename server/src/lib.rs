@@ -16,11 +16,16 @@ mod cluster;
 mod config;
 mod disk;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod leases;
 mod log;
 mod node;
+pub mod offline;
 mod pb;
+mod planted;
 mod raft;
 mod repair;
 mod serve;

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::leases::Leases;
 use crate::pb::{Command, Part, command};
+use crate::planted::{self, Bug};
 use crate::raft::{Consensus, Leader, Proposal, not_leader};
 use crate::repair::Repairer;
 use crate::state::{COMMAND_VERSION, Outcome, Reply};
@@ -99,6 +100,9 @@ impl Node {
 
     /// Waits until this node's state has every write that was acknowledged before the call.
     pub async fn catch_up(&self) -> Outcome<()> {
+        if planted::is_on(Bug::StaleRead) {
+            return Ok(());
+        }
         let began = Instant::now();
         let deadline = began + ELECTION_PATIENCE;
         let end_index = loop {

@@ -59,6 +59,8 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
+        // A node that wakes from a pause finds every heartbeat of that time already cancelled.
+        .http2_max_pending_accept_reset_streams(Some(1024))
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))
         .add_routes(routes)

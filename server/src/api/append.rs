@@ -21,6 +21,7 @@ use crate::node::{Node, proposal};
 use crate::pb::append::Action;
 use crate::pb::command::Kind;
 use crate::pb::{Answer, Append, Part, Schema, Write};
+use crate::planted::{self, Bug};
 use crate::state::{Outcome, Reply};
 
 /// Checking more than this takes long enough to be kept off the async runtime. Decompressing is
@@ -44,12 +45,17 @@ pub(super) async fn submit(
     }
     let pass = node.admission.admit(node, &append).await?;
     let proposal = proposal(0, Kind::Append(append), parts);
+    let guess =
+        planted::is_on(Bug::AckBeforeQuorum).then(|| planted::guess_outcome(node, &proposal));
     let budget = node.admission.proposal_budget(&proposal).await;
     let outcome = node.raft.propose(term, proposal).await;
     // A task of its own, so that the budget comes back when the entry is applied: not before, if the
     // client leaves, and not later, if it stops reading its answers.
     let applied = tokio::spawn(async move {
-        let outcome = outcome.await;
+        let outcome = match guess {
+            Some(guess) => planted::impatiently(outcome, guess).await,
+            None => outcome.await,
+        };
         drop((pass, budget));
         outcome
     });

@@ -12,11 +12,12 @@ use axum::extract::{Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::Response;
+use forebay_proto::limits::{MAX_RECORD_BYTES, MAX_REQUEST_BYTES};
 use forebay_proto::v1::Reason;
 use forebay_proto::{ApiError, CLUSTER_ID_HEADER, LEADER_HEADER};
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::Status;
 use tonic::codegen::Service;
+use tonic::{Code, Status};
 
 use crate::cluster::Lane;
 use crate::host::Host;
@@ -98,7 +99,25 @@ async fn dispatch(
         }
     }
     request.extensions_mut().insert(node.clone());
-    Ok(next.run(request).await)
+    let response = next.run(request).await;
+    match Status::from_header_map(response.headers()).as_ref().and_then(too_long) {
+        Some(error) => Err(error),
+        None => Ok(response),
+    }
+}
+
+/// Puts tonic's refusal of a message that is too long to read into our own terms.
+pub(super) fn too_long(status: &Status) -> Option<ApiError> {
+    (status.code() == Code::OutOfRange && status.details().is_empty()).then(|| {
+        let message = format!(
+            "the request is too long ({}): an append may have {} MiB, and a record in it {} MiB; \
+             split it, or stage the transaction in parts",
+            status.message(),
+            MAX_REQUEST_BYTES >> 20,
+            MAX_RECORD_BYTES >> 20
+        );
+        ApiError::new(Reason::LimitExceeded, message)
+    })
 }
 
 async fn forward(node: &Node, leader: &Leader, mut request: Request) -> Outcome<Response> {

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::append::{self, Pending};
+use super::gate::too_long;
 use super::request::{milliseconds, page, request_key, unpack};
 use super::{Answer, Api};
 use crate::node::Node;
@@ -109,7 +110,7 @@ impl Producers for Api {
         let (queue, submitted) = mpsc::channel(WINDOW);
         let intake = AbortOnDropHandle::new(tokio::spawn(async move {
             if let Err(status) = take_requests(&node, term, requests, &queue).await {
-                let _ = queue.send(Err(status)).await;
+                let _ = queue.send(Err(too_long(&status).map_or(status, Status::from))).await;
             }
         }));
         // Dropping the state at the first error stops the intake.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use forebay_proto::ApiError;
 use forebay_proto::limits::check;
 use forebay_proto::v1::Reason;
+use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Lane, check_address};
@@ -154,9 +155,11 @@ pub(crate) async fn remove(node: &Node, member: &str) -> Outcome<()> {
     let leaving = find(&membership, member)?;
     let voters = membership.voters();
     let staying = &voters - &leaving;
-    let progress = node.raft.progress();
-    let responsive =
-        staying.iter().filter(|id| progress.get(id).is_some_and(|at| at.is_responsive)).count();
+    if staying.is_empty() {
+        return Err(refused(format!("{member} is the only voter; add another node first")));
+    }
+    let answers = join_all(staying.iter().map(|id| is_up(node, &membership, *id))).await;
+    let responsive = answers.into_iter().filter(|is_up| *is_up).count();
     if responsive <= staying.len() / 2 {
         return Err(refused(format!(
             "without {member}, {responsive} of {} voters would be answering, which is no majority; add or restart a node first",
@@ -200,7 +203,6 @@ pub(crate) async fn hand_over(node: &Node, to: Option<&str>) -> Outcome<String> 
 async fn transfer(node: &Node, mut candidates: BTreeSet<u64>) -> Outcome<Leader> {
     candidates.remove(&node.host.id);
     let (end_index, started) = (node.host.log.indexes().end, Instant::now());
-    // A voter that went down a moment ago still looks responsive, so it must answer a probe too.
     let membership = node.raft.membership();
     let target = loop {
         let ready = node
@@ -209,21 +211,14 @@ async fn transfer(node: &Node, mut candidates: BTreeSet<u64>) -> Outcome<Leader>
             .into_iter()
             .filter(|(id, at)| candidates.contains(id) && at.matched_end >= end_index);
         if let Some((id, _)) = ready.max_by_key(|(_, at)| (at.is_responsive, at.matched_end)) {
-            let address = membership.addresses.get(&id).map_or("", String::as_str);
-            if node
-                .host
-                .peers
-                .probe(address)
-                .await
-                .is_some_and(|report| report.node_id == id && !report.is_stopping)
-            {
+            if is_up(node, &membership, id).await {
                 break id;
             }
             candidates.remove(&id);
         } else if candidates.is_empty() || started.elapsed() >= CATCH_UP_DEADLINE {
             node.leading_term()?;
             return Err(refused(
-                "there is no such voter that is up and has caught up; see `forebay cluster status`"
+                "no voter to hand over to is up and has caught up; see `forebay cluster status`"
                     .to_owned(),
             ));
         } else {
@@ -240,6 +235,14 @@ async fn transfer(node: &Node, mut candidates: BTreeSet<u64>) -> Outcome<Leader>
         }
     }
     Err(ApiError::unavailable("the handover did not end as planned; try again").in_doubt())
+}
+
+/// Asks the member itself: to Raft, one that went down a moment ago still looks responsive.
+async fn is_up(node: &Node, membership: &Membership, id: u64) -> bool {
+    let Some(address) = membership.addresses.get(&id) else { return false };
+    let is_serving =
+        |report: Report| report.node_id == id && report.membership.is_some() && !report.is_stopping;
+    id == node.host.id || node.host.peers.probe(address).await.is_some_and(is_serving)
 }
 
 /// The members that have this id or address.

@@ -107,3 +107,32 @@ pub(super) fn decode_head(marker: u32, bytes: &Bytes) -> Option<Head> {
     let body = bytes.slice(len - body_bytes..len);
     Some(Head { id, kind, durable_end, body, parts, head_bytes: len as u64 })
 }
+
+/// Decodes `bytes` as they are and with the right checksum. What decodes must encode the same again.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn fuzz_frame(bytes: &[u8]) {
+    let Some(marker) = bytes.first_chunk().copied().map(u32::from_le_bytes) else { return };
+    let _ = decode_head(marker, &Bytes::copy_from_slice(bytes));
+    let Some(len) = head_bytes(marker, bytes).filter(|len| *len <= bytes.len()) else { return };
+    let sealed = Bytes::from(
+        [&bytes[..4], &crc32fast::hash(&bytes[8..len]).to_le_bytes(), &bytes[8..]].concat(),
+    );
+    let Some(head) =
+        decode_head(marker, &sealed).filter(|head| head.frame_bytes() <= bytes.len() as u64)
+    else {
+        return;
+    };
+    let part =
+        |part: &PartRef| crate::pb::Part { crc: part.crc, data: sealed.slice(..part.len as usize) };
+    let entry = Entry {
+        id: head.id,
+        kind: head.kind,
+        body: head.body.clone(),
+        parts: head.parts.iter().map(part).collect(),
+    };
+    let mut encoded = Vec::new();
+    put_prefix(&mut encoded, marker, head.durable_end, &entry);
+    encoded.extend(&entry.body);
+    assert_eq!(encoded, sealed[..len]);
+    assert_eq!(frame_bytes(&entry), head.frame_bytes());
+}

@@ -12,6 +12,7 @@
 
 mod entry;
 mod frame;
+mod inspect;
 mod read;
 mod recovery;
 mod segment;
@@ -31,6 +32,9 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::entry::{Entry, Kind, memory_bytes};
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::frame::fuzz_frame;
+pub(crate) use self::inspect::inspect;
 pub(crate) use self::read::ReadError;
 pub(crate) use self::segment::Load;
 use self::segment::Segment;

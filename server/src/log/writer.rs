@@ -18,6 +18,7 @@ use super::{META_FILE, META_MAGIC, Shared, frame};
 use crate::disk::file::{self, Draft};
 use crate::error::{Error, IoContext, Result};
 use crate::pb::{LogId, LogMeta, Vote};
+use crate::planted::{self, Bug};
 
 /// Space is claimed this far ahead, so that a full disk is met before a write and not inside one.
 const CLAIM_BYTES: u64 = 4 * 1024 * 1024;
@@ -146,8 +147,12 @@ impl Writer {
         let Some(last) = entries.last() else { return Ok(()) };
         self.claim(bytes)?;
         self.active.append(entries, LogId::next_index(self.durable))?;
-        self.active.sync()?;
-        self.set_durable(Some(last.id))?;
+        if planted::is_on(Bug::NoFsync) {
+            self.durable = Some(last.id);
+        } else {
+            self.active.sync()?;
+            self.set_durable(Some(last.id))?;
+        }
         self.shared.note_durable(entries);
         Ok(())
     }

@@ -16,6 +16,7 @@ use crate::pb::{
     AbortCause, Answer, Append, Appended, Chunk, Producer, Row, Staged, State, StoredSchema,
     Stream, Transaction, Write,
 };
+use crate::planted::{self, Bug};
 
 /// Whether a write fits under its stream's `max_bytes`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,9 @@ impl State {
     /// epoch is over. No later state undoes that, so a state that lags may give it.
     pub(crate) fn settled(&self, append: &Append) -> Option<Outcome<Answer>> {
         let producer = self.producers.get(&append.producer)?;
+        if producer.is_fooled_by(append) {
+            return None;
+        }
         if append.epoch < producer.epoch {
             return self.producer_at(&append.producer, append.epoch).err().map(Err);
         }
@@ -52,7 +56,9 @@ impl State {
         if let Some(answer) = self.settled(&append) {
             return answer;
         }
-        if !append.producer.is_empty() {
+        let is_fooled =
+            self.producers.get(&append.producer).is_some_and(|p| p.is_fooled_by(&append));
+        if !append.producer.is_empty() && !is_fooled {
             self.producer_at(&append.producer, append.epoch)?.check_turn(&append)?;
         }
         let begun = self.begin_index(&append);
@@ -62,6 +68,11 @@ impl State {
         let mut answer =
             Answer { fingerprint: append.fingerprint, time_us: self.time_us, appended: Vec::new() };
         match (append.action(), begun) {
+            (Action::Stage, _) if planted::is_on(Bug::PartialTransaction) => {
+                self.commit_direct(index, &append, effects);
+                let without_records = Append { writes: Vec::new(), ..append.clone() };
+                self.stage(index, begun.unwrap_or(index), &without_records, effects);
+            }
             (Action::Stage, _) => self.stage(index, begun.unwrap_or(index), &append, effects),
             (Action::Abort, Some(begin_index)) => self.abort(begin_index, None),
             (Action::Abort, None) => {}
@@ -72,7 +83,7 @@ impl State {
             (Action::Commit, None) => answer.appended = self.commit_direct(index, &append, effects),
         }
         self.attach(&append, effects)?;
-        if let Some(producer) = self.producers.get_mut(&append.producer) {
+        if let Some(producer) = self.producers.get_mut(&append.producer).filter(|_| !is_fooled) {
             producer.next_sequence += 1;
             producer.active_time_us = self.time_us;
             if producer.answers.len() == WINDOW {
@@ -206,17 +217,11 @@ impl State {
         effects: &mut Vec<Effect>,
     ) -> Vec<Appended> {
         let names = self.transactions.get(&begin_index).map(|open| open.streams.clone());
+        let stamp = self.stamp(index);
         let publish = |name: String| {
             let stream = self.streams.get_mut(&name)?;
             let size = *stream.staged.get(&begin_index)?;
-            Some(stream.publish(
-                name,
-                size,
-                Source::BeginIndex(begin_index),
-                index,
-                self.time_us,
-                effects,
-            ))
+            Some(stream.publish(name, size, Source::BeginIndex(begin_index), stamp, effects))
         };
         let appended = names.into_iter().flatten().filter_map(publish).collect();
         self.abort(begin_index, None);
@@ -229,22 +234,23 @@ impl State {
         append: &Append,
         effects: &mut Vec<Effect>,
     ) -> Vec<Appended> {
+        let stamp = self.stamp(index);
         let publish = |(name, chunk): (&String, Chunk)| {
             let size =
                 Staged { records: chunk.record_count.into(), bytes: chunk.stored_bytes.into() };
             let stream = self.streams.get_mut(name)?;
-            Some(stream.publish(
-                name.clone(),
-                size,
-                Source::Chunk(chunk),
-                index,
-                self.time_us,
-                effects,
-            ))
+            Some(stream.publish(name.clone(), size, Source::Chunk(chunk), stamp, effects))
         };
         let mut appended: Vec<_> = chunks(index, append).filter_map(publish).collect();
         appended.sort_by(|a, b| a.stream.cmp(&b.stream));
         appended
+    }
+
+    /// What all rows of the commit at `index` share. The pin takes in every open transaction, since
+    /// any of them may yet write to the stream.
+    fn stamp(&self, commit_index: u64) -> Row {
+        let pin_index = self.transactions.keys().next().copied().unwrap_or(commit_index);
+        Row { time_us: self.time_us, pin_index, commit_index, ..Row::default() }
     }
 }
 
@@ -311,8 +317,7 @@ impl Stream {
         name: String,
         size: Staged,
         source: Source,
-        commit_index: u64,
-        time_us: i64,
+        stamp: Row,
         effects: &mut Vec<Effect>,
     ) -> Appended {
         let start_offset = self.end_offset;
@@ -322,10 +327,8 @@ impl Stream {
             start_offset,
             end_offset: self.end_offset,
             end_bytes: self.end_bytes,
-            time_us,
-            pin_index: self.staged.keys().next().copied().unwrap_or(commit_index),
-            commit_index,
             source: Some(source),
+            ..stamp
         };
         effects.push(Effect::Row { stream_number: self.number, row });
         effects.push(Effect::Wake { stream_number: self.number });
@@ -334,6 +337,13 @@ impl Stream {
 }
 
 impl Producer {
+    /// Never true in a release.
+    fn is_fooled_by(&self, append: &Append) -> bool {
+        let is_retry = append.epoch == self.epoch && append.sequence < self.next_sequence;
+        (planted::is_on(Bug::NoDedup) && is_retry)
+            || (planted::is_on(Bug::NoFence) && append.epoch < self.epoch)
+    }
+
     fn answer_again(&self, append: &Append) -> Outcome<Answer> {
         let Append { producer, sequence, .. } = append;
         let age = usize::try_from(self.next_sequence - 1 - sequence).unwrap_or(usize::MAX);

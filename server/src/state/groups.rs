@@ -10,6 +10,7 @@ use crate::pb::{
     AcquireGroup, CreateGroup, Group, GroupCommit, GroupRef, GroupSettings, Place, ReleaseGroup,
     SeekGroup, State, Stream, UpdateGroup, place,
 };
+use crate::planted::{self, Bug};
 
 impl State {
     pub(crate) fn group(&self, wanted: &GroupRef) -> Outcome<(&Stream, &Group)> {
@@ -24,7 +25,9 @@ impl State {
         generation: u64,
     ) -> Outcome<(&Stream, &Group)> {
         let (stream, group) = self.group(wanted)?;
-        if group.generation == generation && group.holder.is_some() {
+        if (group.generation == generation && group.holder.is_some())
+            || planted::is_on(Bug::NoFence)
+        {
             return Ok((stream, group));
         }
         let message = format!(

@@ -6,6 +6,7 @@ use forebay_proto::v1::Reason;
 
 use super::{Effect, MAX_STREAMS, Outcome};
 use crate::pb::{AbortCause, CreateStream, State, Stream, StreamRef, StreamTrim, UpdateStream};
+use crate::planted::{self, Bug};
 
 impl State {
     pub(crate) fn stream(&self, wanted: &StreamRef) -> Outcome<&Stream> {
@@ -103,6 +104,9 @@ impl Stream {
 
     /// Every group is past the offsets below this. With no group, nothing counts as consumed.
     pub(crate) fn consumed_end(&self) -> u64 {
+        if planted::is_on(Bug::TrimPastGroup) && !self.groups.is_empty() {
+            return self.end_offset;
+        }
         self.groups.values().map(|group| group.offset).min().unwrap_or(self.start_offset)
     }
 

@@ -92,6 +92,12 @@ impl Index {
         }
     }
 
+    /// Reads all of a stopped node's index, and changes nothing. Blocks.
+    pub fn inspect(dir: &Path) -> Result<()> {
+        let db = DB::open_for_read_only(&options(), dir, false);
+        db.and_then(|db| read_through(&db)).map_err(|error| Error::Index(error.to_string()))
+    }
+
     pub fn health(&self) -> Health {
         *self.health.lock()
     }

@@ -83,7 +83,8 @@ impl Shelf {
             paths.each_ref().map(|path| Reader::open(path).and_then(Reader::verify));
         let index_of = |applied: &Applied| LogId::next_index(applied.last);
         let (good, stale, applied) = match (first, second) {
-            (Err(error @ Error::NewerFormat { .. }), _) => return Err(error),
+            (Err(error @ Error::NewerFormat { .. }), _)
+            | (_, Err(error @ Error::NewerFormat { .. })) => return Err(error),
             (Err(first), Err(second)) if first.is_not_found() && second.is_not_found() => {
                 return Ok(());
             }

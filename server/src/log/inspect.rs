@@ -1,0 +1,38 @@
+//! Reads all of a stopped node's log, and changes nothing.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::segment::{self, Segment};
+use super::{Entry, Load, read_meta, recovery};
+use crate::disk::file;
+use crate::error::{Error, Result};
+use crate::pb::LogId;
+
+/// Shows `visit` each entry's file and index, and the entry as found: with its parts unchecked, or
+/// `None` if its head is lost. A torn end is left out. Returns the log's indexes and last entry.
+pub(crate) fn inspect(
+    dir: &Path,
+    mut visit: impl FnMut(&Path, u64, Option<Entry>),
+) -> Result<(Range<u64>, Option<LogId>)> {
+    let purged = read_meta(dir)?.purged;
+    let start_index = LogId::next_index(purged);
+    let firsts = file::list_numbered(dir, segment::EXTENSION)?;
+    let Some(tail_first) = firsts.last() else {
+        return Err(Error::damaged(dir, "it has no segment files"));
+    };
+    let last = recovery::read_tail(dir, *tail_first, None)?.last;
+    let last = last.filter(|last| last.index >= start_index).or(purged);
+    let end_index = LogId::next_index(last);
+
+    (start_index..firsts[0]).for_each(|index| visit(dir, index, None));
+    let ends = firsts.iter().skip(1).copied().chain([end_index]);
+    for (first, end) in firsts.iter().copied().zip(ends).filter(|(_, end)| *end > start_index) {
+        let segment = Segment::open(dir, first)?;
+        segment.scan(end, |_, _| ());
+        for index in first.max(start_index)..end {
+            visit(&segment.path, index, segment.read(index, Load::AllParts));
+        }
+    }
+    Ok((start_index..end_index, last))
+}

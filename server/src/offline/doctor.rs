@@ -1,0 +1,177 @@
+//! Checks every stored byte of a stopped node, and changes nothing.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::disk::DataDir;
+use crate::error::{Error, Result};
+use crate::log::{self, Entry};
+use crate::pb::row::Source;
+use crate::pb::{Chunk, id_text};
+use crate::state::Effect;
+use crate::store::checkpoint::{self, Reader};
+use crate::store::{Index, Machine};
+
+/// What [`diagnose`] found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The node's id.
+    pub node_id: String,
+    /// Its cluster's id, once it has one.
+    pub cluster_id: Option<String>,
+    /// The entries that its log holds.
+    pub log_indexes: Range<u64>,
+    /// The term of the last of them. Among survivors, the highest term and then the longest log has
+    /// the most data.
+    pub last_term: u64,
+    /// Empty if the node is sound.
+    pub faults: Vec<Fault>,
+    /// The records that the faults make unreadable on this node, as far as that can be told.
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// A damaged file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The file, or the directory from which it is missing.
+    pub path: PathBuf,
+    /// What is wrong, and what will come of it.
+    pub description: String,
+}
+
+/// Retained records of which this node has no good copy.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Unreadable {
+    /// The stream's name.
+    pub stream: String,
+    /// Their offsets.
+    pub offsets: Range<u64>,
+}
+
+/// Checks the data directory of a stopped node. Blocks.
+pub fn diagnose(data_dir: &Path) -> Result<Diagnosis> {
+    let dir = DataDir::open(data_dir)?;
+    let identity = dir.identity();
+    let mut faults = Vec::new();
+    let mut replay = Replay {
+        machine: check_checkpoints(&dir.checkpoint_dir(), &mut faults)?,
+        ..Replay::default()
+    };
+    if let Err(error) = Index::inspect(&dir.index_dir()) {
+        let description = format!("{error}; the node rebuilds it from the log");
+        faults.push(Fault { path: dir.index_dir(), description });
+    }
+
+    let mut damaged: BTreeMap<PathBuf, (u64, Range<u64>)> = BTreeMap::new();
+    let (log_indexes, last) = log::inspect(&dir.log_dir(), |path, index, entry| {
+        if !entry.as_ref().is_some_and(Entry::is_intact) {
+            let (count, span) = damaged.entry(path.to_owned()).or_insert((0, index..index));
+            (*count, span.end) = (*count + 1, index + 1);
+        }
+        entry.into_iter().for_each(|entry| replay.apply(entry));
+    })?;
+    for (path, (count, Range { start, end })) in damaged {
+        let description = format!(
+            "{count} of log entries {start} to {} damaged or missing; the node repairs them if a peer has a good copy",
+            end - 1
+        );
+        faults.push(Fault { path, description });
+    }
+    Ok(Diagnosis {
+        node_id: id_text(identity.node_id),
+        cluster_id: Some(identity.cluster_id).filter(|id| *id != 0).map(id_text),
+        log_indexes,
+        last_term: last.map_or(0, |id| id.term),
+        faults,
+        unreadable: replay.unreadable(),
+    })
+}
+
+/// Returns the state as of the snapshot, or the empty one.
+fn check_checkpoints(dir: &Path, faults: &mut Vec<Fault>) -> Result<Machine> {
+    let mut check = |path: PathBuf, outlook: &str| {
+        let load = |mut reader: Reader<_>| {
+            Ok(Machine { state: reader.state_and_schemas(drop)?, applied: reader.applied })
+        };
+        match Reader::open(&path).and_then(load) {
+            Err(Error::Damaged { cause, .. }) => {
+                faults.push(Fault { path, description: format!("{cause}; {outlook}") });
+                Ok(None)
+            }
+            Err(error) if error.is_not_found() => Ok(None),
+            loaded => loaded.map(Some),
+        }
+    };
+    for index in checkpoint::list(dir)? {
+        check(checkpoint::path(dir, index), "the node does without it")?;
+    }
+    let [first, second] = checkpoint::snapshot_paths(dir)
+        .map(|path| check(path, "the node restores it if its twin is sound"));
+    Ok(first?.or(second?).unwrap_or_default())
+}
+
+/// Applies the log to a scratch state, to learn which offsets the bad batches have. It cannot get
+/// past an entry whose head is lost.
+#[derive(Default)]
+struct Replay {
+    machine: Machine,
+    /// Of open transactions, by stream number and begin index.
+    bad_chunks: BTreeMap<(u64, u64), Vec<Chunk>>,
+    /// With their stream numbers.
+    bad_offsets: Vec<(u64, Range<u64>)>,
+}
+
+impl Replay {
+    fn apply(&mut self, entry: Entry) {
+        let bad_parts: HashSet<u32> = (0..)
+            .zip(&entry.parts)
+            .filter(|(_, part)| !part.is_intact())
+            .map(|(number, _)| number)
+            .collect();
+        let mut effects = Vec::new();
+        if entry.id.index != self.machine.end_index()
+            || self.machine.apply(entry, &mut effects).is_err()
+        {
+            return;
+        }
+        for effect in effects {
+            match effect {
+                Effect::Chunk { stream_number, begin_index, chunk }
+                    if bad_parts.contains(&chunk.part) =>
+                {
+                    self.bad_chunks.entry((stream_number, begin_index)).or_default().push(chunk);
+                }
+                Effect::Row { stream_number, row } => {
+                    let chunks = match row.source {
+                        Some(Source::Chunk(chunk)) if bad_parts.contains(&chunk.part) => {
+                            vec![chunk]
+                        }
+                        Some(Source::BeginIndex(begin)) => {
+                            self.bad_chunks.remove(&(stream_number, begin)).unwrap_or_default()
+                        }
+                        _ => Vec::new(),
+                    };
+                    self.bad_offsets.extend(chunks.into_iter().map(|chunk| {
+                        let start = row.start_offset + chunk.records_before;
+                        (stream_number, start..start + u64::from(chunk.record_count))
+                    }));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn unreadable(self) -> Vec<Unreadable> {
+        let retained = |(number, offsets): (u64, Range<u64>)| {
+            let (name, stream) =
+                self.machine.state.streams.iter().find(|(_, stream)| stream.number == number)?;
+            (offsets.end > stream.start_offset)
+                .then(|| Unreadable { stream: name.clone(), offsets })
+        };
+        self.bad_offsets.into_iter().filter_map(retained).collect()
+    }
+}
