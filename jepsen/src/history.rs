@@ -1,0 +1,354 @@
+//! The record of a run: what each client asked, what it was told and when, and the faults.
+//!
+//! An operation is invoked before its request leaves and completed after its answer arrives, so
+//! whatever it did happened between those two times, or at any later time if it is in doubt.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use forebay_client::Reason;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// What every account of the bank holds at first.
+pub const OPENING_BALANCE: i64 = 100;
+
+/// Everything that a run recorded. Times count from its start.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// The addresses of the nodes.
+    pub nodes: Vec<String>,
+    /// In the order of their invocation.
+    pub operations: Vec<Operation>,
+    pub faults: Vec<Fault>,
+    /// Since when the cluster has been whole, and owes progress.
+    pub healed: Option<Duration>,
+    pub length: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub name: String,
+    pub detail: String,
+    pub span: Range<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Operation {
+    /// Its place in [`History::operations`].
+    pub index: usize,
+    pub client: Arc<str>,
+    pub invoked: Duration,
+    pub completed: Duration,
+    pub call: Call,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "f", content = "value")]
+pub enum Call {
+    /// Creates an empty stream with groups at offset 0.
+    Create {
+        stream: String,
+        groups: Vec<String>,
+    },
+    Open {
+        producer: String,
+    },
+    /// Sends a transaction's records without committing them.
+    Stage(Write),
+    Abort {
+        write: u64,
+    },
+    /// Commits a transaction. A deliberate retry is another operation with an equal `Write`.
+    Write(Write),
+    Acquire {
+        stream: String,
+        group: String,
+    },
+    Commit(GroupCommit),
+    /// Asks where a group is.
+    Group {
+        stream: String,
+        group: String,
+    },
+    /// Starts a read through one node. A final one is of the whole stream, after all writing.
+    Read {
+        stream: String,
+        node: String,
+        from: Origin,
+        is_final: bool,
+    },
+    /// Takes the next records of a consumer, which is due the one at `from`.
+    Poll {
+        stream: String,
+        from: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Start,
+    End,
+}
+
+/// One transaction.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Write {
+    /// Unique in the run.
+    pub id: u64,
+    pub producer: String,
+    pub epoch: u64,
+    /// `None` where the SDK numbers the requests.
+    pub sequence: Option<u64>,
+    /// For each stream, at least one record.
+    pub records: BTreeMap<String, Vec<Sent>>,
+    /// Whether it makes `id` the producer's position.
+    pub sets_position: bool,
+    pub commit: Option<GroupCommit>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Sent {
+    pub digest: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub posting: Option<Posting>,
+}
+
+/// One side of a bank transfer.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Posting {
+    /// The offset of the transfer in the stream of the write's group commit.
+    pub input: u64,
+    pub account: usize,
+    pub change: i64,
+    /// What the teller believes that the account holds afterwards.
+    pub balance: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct GroupCommit {
+    pub stream: String,
+    pub group: String,
+    pub generation: u64,
+    pub from: u64,
+    pub to: u64,
+}
+
+/// A record as a reader got it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Seen {
+    pub offset: u64,
+    /// What its key says, if that can be read.
+    pub id: Option<RecordId>,
+    pub digest: u32,
+    pub ends_transaction: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct RecordId {
+    pub write: u64,
+    /// Its place among the write's records for its stream.
+    pub place: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Ok(Reply),
+    /// It had no effect and never will.
+    Fail(Failure),
+    /// It may have had its effect, or may still have it.
+    Info(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Reply {
+    Done,
+    Opened {
+        epoch: u64,
+        position: Option<u64>,
+    },
+    Written {
+        offsets: BTreeMap<String, Range<u64>>,
+        time_us: i64,
+    },
+    Group {
+        generation: u64,
+        offset: u64,
+    },
+    /// Where the read began, the stream's end as of then, and the records that followed.
+    Read {
+        start: u64,
+        end: u64,
+        records: Vec<Seen>,
+    },
+    Polled {
+        records: Vec<Seen>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Failure {
+    pub reason: Option<Reason>,
+    pub message: String,
+    /// The offsets that the error names.
+    pub offsets: Option<Range<u64>>,
+}
+
+impl Call {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "create",
+            Self::Open { .. } => "open",
+            Self::Stage(_) => "stage",
+            Self::Abort { .. } => "abort",
+            Self::Write(_) => "write",
+            Self::Acquire { .. } => "acquire",
+            Self::Commit(_) => "commit",
+            Self::Group { .. } => "group",
+            Self::Read { .. } => "read",
+            Self::Poll { .. } => "poll",
+        }
+    }
+}
+
+impl Outcome {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Ok(_) => "ok",
+            Self::Fail(_) => "fail",
+            Self::Info(_) => "info",
+        }
+    }
+}
+
+impl Operation {
+    pub fn reply(&self) -> Option<&Reply> {
+        match &self.outcome {
+            Outcome::Ok(reply) => Some(reply),
+            Outcome::Fail(_) | Outcome::Info(_) => None,
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.outcome {
+            Outcome::Ok(_) => None,
+            Outcome::Fail(failure) | Outcome::Info(failure) => Some(failure),
+        }
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(self.outcome, Outcome::Fail(_))
+    }
+}
+
+impl fmt::Display for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "w{}.{}", self.write, self.place)
+    }
+}
+
+/// Builds a [`History`] as things happen. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Recorder {
+    began: Instant,
+    history: Arc<Mutex<History>>,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Recorder {
+    /// Starts the run's clock.
+    pub fn new() -> Self {
+        Self { began: Instant::now(), history: Arc::default() }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// Begins a fault, which lasts until the guard is dropped.
+    pub fn fault(&self, name: impl Into<String>, detail: impl Into<String>) -> FaultGuard {
+        let mut history = self.history.lock();
+        let span = self.now()..Duration::MAX;
+        history.healed = None;
+        history.faults.push(Fault { name: name.into(), detail: detail.into(), span });
+        FaultGuard { recorder: self.clone(), index: history.faults.len() - 1 }
+    }
+
+    /// Notes that the last fault is over. Saying so again changes nothing.
+    pub fn healed(&self) {
+        self.history.lock().healed.get_or_insert(self.now());
+    }
+
+    /// The history so far. Unanswered operations are in doubt, and they and open faults end now.
+    pub fn finish(&self) -> History {
+        let mut history = self.history.lock().clone();
+        history.length = self.now();
+        let completions = history.operations.iter_mut().map(|operation| &mut operation.completed);
+        for end in completions.chain(history.faults.iter_mut().map(|fault| &mut fault.span.end)) {
+            *end = history.length.min(*end);
+        }
+        history
+    }
+
+    pub(crate) fn set_nodes(&self, nodes: Vec<String>) {
+        self.history.lock().nodes = nodes;
+    }
+
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&History) -> T) -> T {
+        look(&self.history.lock())
+    }
+
+    pub(crate) fn invoke(&self, client: &Arc<str>, call: Call) -> Pending {
+        let unanswered = Failure { message: "no answer".into(), ..Failure::default() };
+        let mut history = self.history.lock();
+        let index = history.operations.len();
+        history.operations.push(Operation {
+            index,
+            client: client.clone(),
+            invoked: self.now(),
+            completed: Duration::MAX,
+            call,
+            outcome: Outcome::Info(unanswered),
+        });
+        Pending { recorder: self.clone(), index }
+    }
+}
+
+/// Ends its fault when dropped.
+#[derive(Debug)]
+#[must_use = "the fault ends when this is dropped"]
+pub struct FaultGuard {
+    recorder: Recorder,
+    index: usize,
+}
+
+impl Drop for FaultGuard {
+    fn drop(&mut self) {
+        self.recorder.history.lock().faults[self.index].span.end = self.recorder.now();
+    }
+}
+
+/// An invoked operation. If it is dropped, it stays in doubt.
+pub(crate) struct Pending {
+    recorder: Recorder,
+    index: usize,
+}
+
+impl Pending {
+    pub(crate) fn complete(self, outcome: Outcome) {
+        let operation = &mut self.recorder.history.lock().operations[self.index];
+        operation.completed = self.recorder.now();
+        operation.outcome = outcome;
+    }
+}
