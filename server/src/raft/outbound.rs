@@ -226,10 +226,15 @@ impl NetStreamAppend<Types> for Link {
             let answer = timeout_at(window.deadline, call).await.map_err(|_| self.timed_out())?;
             let responses = answer.map_err(|status| self.unreachable(status))?.into_inner();
             let pipeline = Pipeline { link: self, input, window, responses };
-            let next = |mut pipeline: Pipeline<'s, S>| async move {
-                Some((pipeline.next().await?, pipeline))
+            // The answers must end at the first error: a heartbeat reads them to the end, and would
+            // spin on a call that goes on failing.
+            let next = |pipeline: Option<Pipeline<'s, S>>| async move {
+                let mut pipeline = pipeline?;
+                let answer = pipeline.next().await?;
+                let rest = answer.is_ok().then_some(pipeline);
+                Some((answer, rest))
             };
-            Ok(stream::unfold(pipeline, next).boxed())
+            Ok(stream::unfold(Some(pipeline), next).boxed())
         })
     }
 }
