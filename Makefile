@@ -4,7 +4,7 @@
 TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 ON_DISK = mkdir -p "$(TARGET_DIR)/tmp" && TMPDIR="$(TARGET_DIR)/tmp"
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test planted campaign lint bench
 
 # The release binary, target/release/forebay.
 build:
@@ -16,8 +16,21 @@ demo:
 	@$(ON_DISK) "$(TARGET_DIR)/debug/examples/demo" "$(TARGET_DIR)/debug/forebay"
 
 # Every test. ARGS go to `cargo test`: make test ARGS="--test cluster retries"
-test:
-	@$(ON_DISK) scripts/with rocksdb grpcurl -- scripts/test $(ARGS)
+test: planted
+	@$(ON_DISK) FOREBAY_PLANTED_BINARY="$(TARGET_DIR)/debug/forebay-planted" \
+		scripts/with rocksdb grpcurl lab -- scripts/test $(ARGS)
+
+# The server with bugs that the fault harness must catch. It is moved aside, so that it cannot pass
+# for the real one.
+planted:
+	@scripts/with rocksdb -- cargo build --locked --workspace --bins --features forebay/planted-bugs
+	@cd "$(TARGET_DIR)/debug" && rm -f forebay-planted && cp forebay forebay-planted && rm forebay
+
+# ARGS go to the fault harness: make campaign ARGS="--seeds 1-40 --duration 90s --jobs 2"
+campaign:
+	@scripts/with rocksdb -- cargo build --locked --workspace --bins
+	@scripts/with rocksdb lab -- "$(TARGET_DIR)/debug/forebay-jepsen" campaign \
+		--binary "$(TARGET_DIR)/debug/forebay" $(or $(ARGS),--seeds 1-4)
 
 lint:
 	@scripts/with linters -- cargo fmt --all --check

@@ -238,7 +238,15 @@ impl Wholeness {
     }
 
     pub fn into_error(self) -> anyhow::Error {
-        let seen = self.last_status.map_or("no leader".to_owned(), |status| format!("{status:?}"));
+        let describe = |member: &Member| match &member.report {
+            Some(it) => {
+                format!("{} {:?} at {}", member.address, member.role(), it.applied_end_index)
+            }
+            None => format!("{} silent", member.address),
+        };
+        let seen = self.last_status.map_or("no leader".to_owned(), |status| {
+            status.members.iter().map(describe).collect::<Vec<_>>().join(", ")
+        });
         anyhow::anyhow!("the cluster is not whole after {DEADLINE:?} without faults: {seen}")
     }
 }

@@ -1,8 +1,8 @@
 //! Decides what to break and when, and judges whether the nodes took it as they should.
 //!
 //! Time passes in *rounds*. A round is one fault, or a few that overlap, each undoing itself; then
-//! the cluster must elect a leader, and gets a moment of peace. The seed fixes the rounds and their
-//! lengths. Who leads at the time is up to the nodes, so a seed repeats a schedule and not a history.
+//! every node must answer and one must lead, and they get a moment of peace. The seed fixes the
+//! rounds and their lengths. Who leads is up to the nodes, so a seed repeats a schedule, not a history.
 
 mod crashes;
 mod damage;
@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use forebay_client::ClusterStatus;
 use futures::future::join_all;
 use rand::prelude::*;
 use tokio::time::{sleep, timeout};
@@ -25,7 +26,7 @@ use self::damage::Damage;
 use self::fault::Dealer;
 pub use self::fault::{Fault, Faults};
 use crate::history::{FaultGuard, Recorder};
-use crate::lab::{DEADLINE, Lab, Wholeness, node_name, poll};
+use crate::lab::{DEADLINE, Lab, Node, Wholeness, node_name, poll};
 
 /// How long a fault waits to learn who leads, which another fault may keep it from.
 const LEADER_PATIENCE: Duration = Duration::from_millis(1500);
@@ -84,7 +85,7 @@ impl<'a> Nemesis<'a> {
                 .await
                 .into_iter()
                 .collect::<Result<()>>()?;
-            self.await_leader().await?;
+            self.await_recovery().await?;
         }
     }
 
@@ -143,13 +144,30 @@ impl<'a> Nemesis<'a> {
         }
     }
 
-    async fn await_leader(&self) -> Result<()> {
-        let observe = async || match self.tend_nodes().await {
-            Ok(()) => self.lab.leader_status().await.map(|_| Ok(())),
-            Err(error) => Some(Err(error)),
+    /// Waits until every node answers and one leads. Otherwise the next kill could hide a hung node.
+    async fn await_recovery(&self) -> Result<()> {
+        let mut missing = String::new();
+        let observe = async || {
+            if let Err(error) = self.tend_nodes().await {
+                return Some(Err(error));
+            }
+            let nodes = self.lab.nodes();
+            let statuses = join_all(nodes.iter().map(Node::status)).await;
+            let silent: Vec<_> = (0..nodes.len()).filter(|&it| statuses[it].is_none()).collect();
+            let leads = |(node, status): (&Node, &Option<ClusterStatus>)| {
+                status.as_ref().is_some_and(|status| status.leader == node.address())
+            };
+            missing = if !silent.is_empty() {
+                format!("no answer from {}", names(&silent))
+            } else if !nodes.iter().zip(&statuses).any(leads) {
+                "no leader".to_owned()
+            } else {
+                return Some(Ok(()));
+            };
+            None
         };
-        let found = poll(DEADLINE, observe).await;
-        found.with_context(|| format!("no leader was elected in {DEADLINE:?} without faults"))?
+        let recovered = poll(DEADLINE, observe).await;
+        recovered.with_context(|| format!("{missing} after {DEADLINE:?} without faults"))?
     }
 
     /// Counts and records a fault, which lasts until the guard is dropped.

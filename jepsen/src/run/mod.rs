@@ -113,7 +113,7 @@ impl Run {
         let began = Instant::now();
         let mut outcomes = vec![nemesis.run(faults, self.seed, duration).await];
         if !faults.is_empty() {
-            summary.fault_seconds = began.elapsed().as_secs_f64();
+            summary.fault_seconds = began.elapsed().min(duration).as_secs_f64();
         }
         if outcomes[0].is_err() {
             outcomes.push(nemesis.revive().await);

@@ -18,7 +18,7 @@ pub struct Summary {
     pub anomalies: Vec<String>,
     /// What else went wrong: a node that crashed, a cluster that did not heal, too few faults.
     pub problems: Vec<String>,
-    /// How long the nemesis was at work, the moments of peace between its rounds included.
+    /// For how long rounds of faults were started, the moments of peace between them included.
     pub fault_seconds: f64,
     /// How many operations the clients began.
     pub operations: u64,
