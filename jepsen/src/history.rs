@@ -339,7 +339,7 @@ impl Drop for FaultGuard {
     }
 }
 
-/// An invoked operation. If it is dropped, it stays in doubt.
+/// An invoked operation. It ends when this is dropped, and is in doubt unless it was completed.
 pub(crate) struct Pending {
     recorder: Recorder,
     index: usize,
@@ -347,8 +347,12 @@ pub(crate) struct Pending {
 
 impl Pending {
     pub(crate) fn complete(self, outcome: Outcome) {
-        let operation = &mut self.recorder.history.lock().operations[self.index];
-        operation.completed = self.recorder.now();
-        operation.outcome = outcome;
+        self.recorder.history.lock().operations[self.index].outcome = outcome;
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.recorder.history.lock().operations[self.index].completed = self.recorder.now();
     }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
+use forebay_client::Reason;
+
 use super::Totals;
 use crate::history::{
     Call, History, Operation, Origin, Outcome, RecordId, Reply, Seen, Sent, Write,
@@ -26,6 +28,8 @@ pub(super) struct Log<'h> {
     pub(super) records: HashMap<RecordId, Sighting<'h>>,
     /// Reads and polls that succeeded, in the order of their completion.
     pub(super) views: Vec<View<'h>>,
+    /// The last read or poll that was told that the stream does not exist. Nobody removes one.
+    pub(super) denial: Option<&'h Operation>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +87,12 @@ impl<'h> Facts<'h> {
                     }
                 }
                 Call::Read { stream, .. } | Call::Poll { stream, .. } => {
-                    logs.entry(stream).or_default().views.extend(View::of(operation));
+                    let log = logs.entry(stream).or_default();
+                    log.views.extend(View::of(operation));
+                    let reason = operation.failure().and_then(|failure| failure.reason);
+                    if reason == Some(Reason::StreamNotFound) {
+                        log.denial = Some(operation);
+                    }
                 }
                 _ => {}
             }

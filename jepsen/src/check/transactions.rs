@@ -86,6 +86,9 @@ impl<'h> Part<'_, 'h> {
             verdict.report(Anomaly::TornTransaction, explanation, [attempt]);
         } else if let Some((fault, reader)) = self.contradiction(&given) {
             verdict.report(Anomaly::LostWrite, format!("{claim}, but {fault}"), [attempt, reader]);
+        } else if let Some(denial) = self.log.denial.filter(|it| it.invoked > attempt.completed) {
+            let explanation = format!("{claim}, but the stream is gone");
+            verdict.report(Anomaly::LostWrite, explanation, [attempt, denial]);
         }
     }
 

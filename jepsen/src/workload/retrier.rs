@@ -2,10 +2,13 @@
 //! requests that were answered, reuses sequence numbers, and writes under epochs that are over.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use forebay_client::proto::v1::AppendResponse;
 use forebay_client::{ProducerOptions, Reason};
+use futures::future::join_all;
 use rand::RngExt;
+use tokio::time::timeout;
 use tonic::Response;
 
 use super::actor::{Actor, Step, written};
@@ -17,6 +20,8 @@ pub(super) const PRODUCER: &str = "retrier";
 
 /// How far back it repeats requests. The server's window is larger.
 const REMEMBERED: usize = 4;
+/// Short, so that a node that is cut off does not hold up the writes.
+const READ_BACK_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) async fn session(actor: &mut Actor, stream: &'static str) -> Step {
     let mut epoch = open(actor).await?;
@@ -64,15 +69,17 @@ async fn write_in_sequence(
                 let impostor = draft(actor, stream, epoch, sequence);
                 _ = attempt(actor, &impostor).await;
             }
-            // Right after an answer, a follower is at its most stale.
-            _ => {
-                let node = actor.any_node();
-                _ = prober::read(actor, node, stream, Origin::End, false).await;
-            }
+            _ => read_back(actor, stream).await,
         }
         actor.pause(30..90).await;
     }
     Ok(())
+}
+
+/// Right after an answer, a follower is at its most stale.
+async fn read_back(actor: &Actor, stream: &str) {
+    let read = |node| prober::read(actor, node, stream, Origin::End, false);
+    _ = timeout(READ_BACK_TIMEOUT, join_all((0..actor.world.nodes.len()).map(read))).await;
 }
 
 fn may_pass(failure: &Failure) -> bool {

@@ -1,7 +1,8 @@
+use forebay_client::Reason;
 use forebay_jepsen::check::Anomaly::*;
-use forebay_jepsen::history::{Outcome, Reply};
+use forebay_jepsen::history::{Call, Outcome, Reply};
 
-use crate::script::{NODES, assert_flaw, assert_valid, in_doubt, witness};
+use crate::script::{NODES, assert_flaw, assert_valid, in_doubt, refused, witness};
 
 #[test]
 fn an_acknowledged_write_is_missing_at_the_end() {
@@ -21,6 +22,15 @@ fn an_acknowledged_write_is_replaced() {
             script.log("s").clear();
         }
         script.append("s");
+    });
+}
+
+#[test]
+fn an_acknowledged_write_is_gone_with_its_stream() {
+    assert_flaw(&[LostWrite, ImpossibleError], |script, flaw| {
+        script.append("s");
+        let reason = if flaw { Reason::StreamNotFound } else { Reason::Unavailable };
+        script.record(Call::Poll { stream: "s".into(), from: 0 }, refused(reason));
     });
 }
 
