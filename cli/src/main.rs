@@ -60,7 +60,7 @@ enum Command {
     /// Inspect and change the cluster's members and leader
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
-    /// Check every stored byte of a stopped node
+    /// Check a stopped node's data for damage
     Doctor(offline::DoctorArgs),
 }
 

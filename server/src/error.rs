@@ -27,7 +27,7 @@ pub enum Error {
 
     /// A later release wrote this file.
     #[error("{} has format version {found}, from a newer Forebay, and this one reads up to version {supported}; run the newer binary", path.display())]
-    NewerFormat { path: PathBuf, found: u32, supported: u32 },
+    NewerFormat { path: PathBuf, found: u16, supported: u16 },
 
     /// A later release wrote this log entry.
     #[error(
@@ -36,8 +36,12 @@ pub enum Error {
     NewerCommand { index: u64, version: u32 },
 
     /// A file that the node cannot do without fails its checksum, or is missing.
-    #[error("{} is damaged: {cause}; if the other nodes are well, empty the data directory and start this one again to replace it", path.display())]
+    #[error("{} is damaged: {cause}; only if a majority of the cluster is up without this node, empty its data directory and start it again", path.display())]
     Damaged { path: PathBuf, cause: String },
+
+    /// A segment cannot be rewritten, for want of a good copy of one of its entries.
+    #[error("log entry {index} in {} is damaged, and no peer has supplied a good copy", path.display())]
+    Unmended { path: PathBuf, index: u64 },
 
     /// The operating system refused or failed.
     #[error("cannot {action} {}: {cause}", path.display())]

@@ -16,7 +16,7 @@ pub fn frame(bytes: &[u8]) {
 
 /// Decodes `bytes` as a checkpoint, and then their pieces as its sections.
 pub fn checkpoint(bytes: &[u8]) {
-    let mut sealed = b"FBAYCKPT\x01\0\0\0".to_vec();
+    let mut sealed = b"FBAYCKPT\x01\0\xfe\xff".to_vec();
     for section in pieces(bytes) {
         sealed.extend(section_head(section));
         sealed.extend(section);

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use forebay_proto::ApiError;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Peers;
 use crate::config::Config;
-use crate::disk::{DataDir, Disk, blocking};
+use crate::disk::{DataDir, Disk, blocking, file};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::pb::{Membership, id_text};
@@ -26,6 +27,8 @@ pub(crate) struct Host {
     pub draining: CancellationToken,
     /// It has handed over, and calls that are still open must end.
     pub stopping: CancellationToken,
+    /// The last call that another cluster made to this address while this node was in none.
+    pub claimed: Mutex<Option<(u64, Instant)>>,
     waiting_for: Mutex<String>,
     /// Held while the identity is changed.
     identity_turn: tokio::sync::Mutex<()>,
@@ -37,6 +40,9 @@ impl Host {
         let identity = dir.identity();
         let disk = Arc::new(Disk::open(dir.path(), config.disk_reserve_bytes)?);
         disk.make_room(0)?;
+        if file::lacks_a_copy(&dir.identity_path())? {
+            dir.update_identity(|_| ())?;
+        }
         // Once a node may have voted, a missing log is damage and not a fresh start.
         if identity.cluster_id == 0 {
             Log::create(&dir.log_dir())?;
@@ -64,6 +70,7 @@ impl Host {
             peers: Arc::new(peers),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
+            claimed: Mutex::default(),
             waiting_for: Mutex::default(),
             identity_turn: tokio::sync::Mutex::default(),
         })

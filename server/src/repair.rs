@@ -12,8 +12,9 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Lane, Peers};
+use crate::error::Error;
 use crate::log::{Entry, Load, Log, ReadError};
-use crate::pb::{FetchRequest, FetchResponse, Part};
+use crate::pb::{FetchRequest, FetchResponse, LogId, Part};
 use crate::store::Store;
 
 const HEADS_BYTES: usize = 4 * 1024 * 1024;
@@ -35,6 +36,8 @@ pub(crate) struct Restored {
     pub entry: Option<Entry>,
     /// Every peer answered, so asking again would not help.
     pub is_final: bool,
+    /// Some peer has the entry, whole or not.
+    pub is_shared: bool,
 }
 
 impl Repairer {
@@ -56,8 +59,8 @@ impl Repairer {
                         return Ok(vec![entry]);
                     }
                     tracing::error!(
-                        "{error}, and no peer has supplied it yet; if the other nodes are well, empty \
-                         this one's data directory and start it again"
+                        "{error}, and no peer has supplied it yet; only if a majority of the cluster \
+                         is up without this node, empty its data directory and start it again"
                     );
                     sleep(RETRY_INTERVAL).await;
                 }
@@ -66,10 +69,26 @@ impl Repairer {
         }
     }
 
+    /// The id of an applied entry whose head is lost, if its neighbours leave no doubt of its term.
+    /// Raft's start-up looks up ids all over the log, and need not wait for a peer to get this one.
+    pub async fn inferred_id(&self, index: u64) -> Option<LogId> {
+        if index >= self.store.applied_end()
+            || self.log.read_one(index, Load::NoParts).await.is_ok()
+        {
+            return None;
+        }
+        // The first membership is alone in term 0.
+        let (least, most) = match index {
+            0 => (0, 0),
+            _ => (self.log.term_before(index).await?.max(1), self.log.anchor(index).await?.term),
+        };
+        (least == most).then_some(LogId { term: least, index })
+    }
+
     /// Entries from the start of `indexes`, to send to a follower.
     ///
-    /// A part that nobody has goes as a stub, since one lost batch must not stop replication. But
-    /// while a silent peer may have it, an entry is not helped to commit without it.
+    /// A part that nobody has goes as a stub, since one lost batch must not stop replication. But an
+    /// entry is never helped to commit without it, for its writer would be told that it is stored.
     pub async fn whole_entries(
         &self,
         indexes: Range<u64>,
@@ -77,11 +96,18 @@ impl Repairer {
     ) -> Result<Vec<Entry>, ReadError> {
         match self.log.read(indexes.map(|index| (index, Load::AllParts)), max_bytes).await {
             Err(ReadError::Damaged { index, path, remains }) => {
-                let Restored { entry, is_final } =
+                let Restored { entry, is_final, is_shared } =
                     self.restore(index, remains.map(|entry| *entry), false).await;
-                let may_go = |entry: &Entry| {
-                    entry.is_intact() || is_final || index < self.store.applied_end()
-                };
+                let is_applied = index < self.store.applied_end();
+                if is_final && !is_shared && !is_applied {
+                    // No other node ever had it, so it is not committed, and a leader cannot drop it.
+                    return Err(ReadError::Failed(Error::Stopped(format!(
+                        "log entry {index} in {} is damaged and was never acknowledged; start this \
+                         node again once the others have elected a leader, who will drop it",
+                        path.display()
+                    ))));
+                }
+                let may_go = |entry: &Entry| entry.is_intact() || is_final || is_applied;
                 if let Some(entry) = entry.filter(may_go) {
                     return Ok(vec![entry.without_damage()]);
                 }
@@ -110,11 +136,12 @@ impl Repairer {
         let is_head_lost = found.is_none();
         // Without the head there is no telling which parts had been cleaned away.
         let is_wanted = |part: &Part| !part.is_intact() || (is_head_lost && part.is_stub());
-        let mut is_final = true;
+        let (mut is_final, mut is_shared) = (true, false);
         while let Some(answer) = answers.next().await {
             is_final &= answer.is_some();
             let copy = answer.and_then(|answer| Entry::from_wire(answer.into_inner().entry?));
             let Some(copy) = copy.filter(|copy| copy.id.index == index) else { continue };
+            is_shared = true;
             let entry = found.get_or_insert_with(|| copy.clone());
             if entry.id == copy.id {
                 let pairs = entry.parts.iter_mut().zip(copy.parts);
@@ -126,7 +153,7 @@ impl Repairer {
                 break;
             }
         }
-        Restored { entry: found, is_final }
+        Restored { entry: found, is_final, is_shared }
     }
 
     fn addresses(&self) -> BTreeSet<String> {
@@ -142,7 +169,10 @@ impl Repairer {
 pub(crate) async fn supply(log: &Log, store: &Store, request: FetchRequest) -> FetchResponse {
     let shares_anchor = async || match request.anchor.filter(|anchor| anchor.index >= request.index)
     {
-        Some(anchor) => log.anchor(anchor.index).await == Some(anchor),
+        Some(anchor) => {
+            let head = log.read_one(anchor.index, Load::NoParts).await;
+            head.map_or(log.last(), |head| Some(head.id)) == Some(anchor)
+        }
         None => false,
     };
     let is_applied = request.committed && request.index < store.applied_end();

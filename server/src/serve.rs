@@ -88,6 +88,8 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
     let _ = timeout(DRAIN_DEADLINE, server).await;
     if let Some(node) = node {
         node.raft.shut_down().await;
+        // It spares the next start a replay, and nothing depends on it.
+        let _ = timeout(CLOSE_DEADLINE, upkeep::checkpoint(&host)).await;
     }
     let _ = timeout(CLOSE_DEADLINE, host.log.close()).await;
     tracing::info!("stopped");

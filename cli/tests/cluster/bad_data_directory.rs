@@ -9,7 +9,7 @@ use forebay_testkit::{Address, Cli};
 use crate::api::Api;
 use crate::support::*;
 
-/// Where the format version is in every file, after the magic number.
+/// Where the format version and its complement are in every file, after the magic number.
 const VERSION: std::ops::Range<usize> = 8..12;
 
 fn files_under(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -85,9 +85,9 @@ async fn any_file_from_a_newer_version_is_refused_by_name_and_nothing_is_lost() 
     ours.retain(|path, _| !is_derived(path));
     assert!(ours.contains_key(&node.data_dir().join("identity")) && ours.len() > 1);
     for (path, content) in &ours {
-        assert_eq!(content[VERSION], 1u32.to_le_bytes(), "{}", path.display());
+        assert_eq!(content[VERSION], [1, 0, !1, !0], "{}", path.display());
         let mut newer = content.clone();
-        newer[VERSION].copy_from_slice(&2u32.to_le_bytes());
+        newer[VERSION].copy_from_slice(&[2, 0, !2, !0]);
         fs::write(path, &newer).unwrap();
 
         let phrases = [path.to_str().unwrap(), "version 2", "newer"];

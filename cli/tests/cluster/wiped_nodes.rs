@@ -136,3 +136,39 @@ async fn a_wiped_node_cannot_elect_one_that_missed_a_write() {
         assert_eq!(Api::of(node).await.content("s").await, "0:acknowledged |1");
     }
 }
+
+#[tokio::test]
+async fn the_wiped_first_node_of_a_cluster_that_grew_founds_no_rival() {
+    let mut cluster = small_segments(1).start().await;
+    cluster.add_node().await;
+    cluster.add_node().await;
+    let first = cluster.node(0);
+    first.wipe();
+    cluster.leader().await;
+
+    // Its command has no `--peers`, so only the others' calls can tell it that it is not alone.
+    first.start().await;
+    let explains = async || first.log().contains("founds no other").then_some(());
+    forebay_testkit::eventually("the node to say why it waits", explains).await;
+    throughout(WATCH, async || assert_eq!(first.http_status("/readyz").await, Some(503))).await;
+}
+
+#[tokio::test]
+async fn a_follower_whose_disk_forgot_writes_is_reported_and_gets_them_again() {
+    let (cluster, _) = cluster_with_stream(3).await;
+    let (leader, follower) = (cluster.leader().await, cluster.followers().await[0]);
+    let old_copy = cluster.path("old-copy");
+    follower.stop().await;
+    let mut copy = std::process::Command::new("cp");
+    assert!(copy.arg("-a").arg(follower.data_dir()).arg(&old_copy).status().unwrap().success());
+    follower.start().await;
+    Api::of(leader).await.put("s", &["a"]).await;
+    cluster.settle().await;
+
+    follower.wipe();
+    std::fs::rename(&old_copy, follower.data_dir()).unwrap();
+    follower.start().await;
+    cluster.settle().await;
+    assert_eq!(Api::of(follower).await.content("s").await, "0:a |1");
+    assert!(leader.log().contains("lost entries that it acknowledged"), "{}", leader.log());
+}

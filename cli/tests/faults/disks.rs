@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use forebay_client::{Client, ProducerOptions, Reason};
 use forebay_jepsen::lab::{Lab, LabOptions};
-use forebay_testkit::{eventually, until};
+use forebay_testkit::{DEADLINE, eventually, until};
+use tokio::time::timeout;
 
 use crate::sandboxed::sandboxed;
 use crate::support::*;
@@ -78,6 +79,26 @@ fn full_disks_refuse_appends_and_nothing_else_until_there_is_room() {
         lab.nodes().iter().for_each(|node| node.disk().unwrap().free().unwrap());
         assert_eq!(waiting.await.unwrap().offsets("s"), Some(end..end + 1));
         assert_every_node_serves(&lab, 300..end + 1).await;
+    });
+}
+
+#[test]
+fn a_transaction_larger_than_the_disk_fails_for_good_and_lets_others_write_again() {
+    sandboxed(async |sandbox, dir| {
+        let options = LabOptions { disk_bytes: 128 << 20, ..three_nodes(dir) };
+        let (_lab, client) = start(options, sandbox).await;
+        let producer = client.producer(ProducerOptions::default()).await.unwrap();
+        let mut transaction = producer.begin();
+        let twice_the_disk = async {
+            for offset in 0..(256 << 20) / value(0).len() as u64 {
+                transaction.send("s", value(offset)).await?;
+            }
+            transaction.commit().await?.await
+        };
+        let refusal = timeout(DEADLINE, twice_the_disk).await.unwrap().unwrap_err();
+        assert_eq!(refusal.reason(), Some(Reason::TransactionTooLarge), "{refusal}");
+
+        timeout(DEADLINE, append(&open_producer(&client).await, 0..100)).await.unwrap();
     });
 }
 

@@ -71,6 +71,8 @@ impl Driver {
     pub(super) async fn run(mut self) {
         if let Err(error) = self.pump().await {
             self.set_pushed_back(None);
+            // Whatever is still out on a session will never be answered now.
+            self.window.interrupt(&error.clone().with_doubt(true));
             // First the queue: whoever sees a ticket fail must find the producer failed.
             self.shared.fail(error.clone().with_doubt(self.window.has_commit_in_doubt()));
             self.window.fail(&error);

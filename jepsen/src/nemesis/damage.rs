@@ -17,8 +17,6 @@ use crate::lab::Exit;
 
 /// No peer can supply what these hold.
 const UNMENDABLE_FILES: [&str; 2] = ["identity", "vote"];
-/// Every file opens with a magic number and a format version.
-const PREAMBLE_BYTES: u64 = 12;
 
 /// The one node that may have damaged files.
 pub(super) struct Damage {
@@ -68,7 +66,7 @@ impl Nemesis<'_> {
         }
         let only_segments = is_live || rng.random_bool(0.5);
         let path = choose_file(node.data_dir(), only_segments, rng)?;
-        let (position, what) = match fault {
+        let what = match fault {
             Fault::BitFlip => flip_bit(&path, rng)?,
             _ => truncate(&path, rng)?,
         };
@@ -77,9 +75,8 @@ impl Nemesis<'_> {
             rustix::fs::syncfs(File::open(node.data_dir())?)?;
         }
 
-        let hits_version = fault == Fault::BitFlip && position < PREAMBLE_BYTES;
         let is_vital = UNMENDABLE_FILES.iter().any(|name| path.ends_with(name));
-        let may_be_unmendable = hits_version || is_vital || self.has_unmendable_damage();
+        let may_be_unmendable = is_vital || self.has_unmendable_damage();
         self.damage.replace(Some(Damage { node: victim, may_be_unmendable }));
 
         let file = path.strip_prefix(node.data_dir())?.display();
@@ -150,8 +147,7 @@ impl Nemesis<'_> {
     }
 
     fn explains(&self, exit: &Exit) -> bool {
-        let words = exit.last_words();
-        let names_the_cause = words.contains("is damaged") || words.contains("format version");
+        let names_the_cause = exit.last_words().contains("is damaged");
         self.has_unmendable_damage() && exit.is_orderly() && names_the_cause
     }
 }
@@ -195,15 +191,15 @@ fn written_bytes(content: &[u8]) -> usize {
     content.iter().rposition(|byte| *byte != 0).map_or(content.len(), |last| last + 1)
 }
 
-fn flip_bit(path: &Path, rng: &mut StdRng) -> Result<(u64, String)> {
+fn flip_bit(path: &Path, rng: &mut StdRng) -> Result<String> {
     let content = fs::read(path)?;
     let (position, bit) = (rng.random_range(..written_bytes(&content)), rng.random_range(0..8));
     let file = File::options().write(true).open(path)?;
     file.write_all_at(&[content[position] ^ (1 << bit)], position as u64)?;
-    Ok((position as u64, format!("bit {bit} of byte {position}")))
+    Ok(format!("bit {bit} of byte {position}"))
 }
 
-fn truncate(path: &Path, rng: &mut StdRng) -> Result<(u64, String)> {
+fn truncate(path: &Path, rng: &mut StdRng) -> Result<String> {
     let before = written_bytes(&fs::read(path)?) as u64;
     let after = match rng.random_range(0..5) {
         0 => 0,
@@ -211,5 +207,5 @@ fn truncate(path: &Path, rng: &mut StdRng) -> Result<(u64, String)> {
         _ => rng.random_range(..before),
     };
     File::options().write(true).open(path)?.set_len(after)?;
-    Ok((after, format!("from {before} to {after} bytes")))
+    Ok(format!("from {before} to {after} bytes"))
 }

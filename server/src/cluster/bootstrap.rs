@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use forebay_proto::ApiError;
 use forebay_proto::v1::Reason;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Lane;
 use crate::error::{Error, Result};
@@ -20,6 +20,10 @@ use crate::node::Node;
 use crate::pb::{JoinRequest, Membership, Report, VoterSet, id_text};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A cluster may have grown beyond the `--peers` of a node that is then wiped. Its leader still calls
+/// that address ten times a second, so a founder listens for this long first.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
+const CLAIM_MEMORY: Duration = Duration::from_secs(5);
 const JOIN_DEADLINE: Duration = Duration::from_secs(10);
 
 /// The address at which the others reach this node.
@@ -56,7 +60,7 @@ pub(crate) async fn own_address(host: &Host, bound: SocketAddr) -> Result<String
 /// Returns once the node has a cluster id: its own from before, a new one, or one that it found or
 /// was invited to.
 pub(crate) async fn find_cluster(host: &Arc<Host>, own_address: &str) -> Result<()> {
-    let peers = &host.config.peers;
+    let (peers, started) = (&host.config.peers, Instant::now());
     while host.peers.cluster_id.get().is_none() {
         let step = if host.config.join && peers.is_empty() {
             Step::Wait(format!("waiting for `forebay cluster add {own_address}`"))
@@ -64,6 +68,18 @@ pub(crate) async fn find_cluster(host: &Arc<Host>, own_address: &str) -> Result<
             Step::Found(founders([(host.id, own_address.to_owned())]))
         } else {
             decide(host.id, peers, &host.peers.probe_all(peers).await, !host.config.join)
+        };
+        let claim = host.claimed.lock().filter(|(_, at)| at.elapsed() < CLAIM_MEMORY);
+        let step = match (step, claim) {
+            (Step::Found(_), Some((cluster_id, _))) => Step::Wait(format!(
+                "cluster {} has a member at this address, so this node founds no other; to replace \
+                 that member, pass --peers with a node of that cluster",
+                id_text(cluster_id)
+            )),
+            (Step::Found(_), None) if started.elapsed() < CLAIM_PATIENCE => {
+                Step::Wait(String::new())
+            }
+            (step, _) => step,
         };
         match step {
             Step::Found(founders) => {

@@ -31,6 +31,7 @@ impl PeerService {
     fn check(&self, route: Option<Route>) -> Result<(), ApiError> {
         let route = route.unwrap_or_default();
         let Some(cluster_id) = self.host.peers.cluster_id.get().copied() else {
+            *self.host.claimed.lock() = Some((route.cluster_id, tokio::time::Instant::now()));
             return Err(self.host.not_ready());
         };
         if route.cluster_id != cluster_id || route.group != 0 {

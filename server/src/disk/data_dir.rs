@@ -58,6 +58,10 @@ impl DataDir {
         &self.path
     }
 
+    pub fn identity_path(&self) -> PathBuf {
+        self.path.join(IDENTITY_FILE)
+    }
+
     pub fn log_dir(&self) -> PathBuf {
         group_dir(&self.path).join("log")
     }
@@ -78,7 +82,7 @@ impl DataDir {
     pub fn update_identity(&self, change: impl FnOnce(&mut Identity)) -> Result<()> {
         let mut identity = self.identity();
         change(&mut identity);
-        file::write_vital(&self.path.join(IDENTITY_FILE), MAGIC, &identity)?;
+        file::write_vital(&self.identity_path(), MAGIC, &identity)?;
         *self.identity.lock() = identity;
         Ok(())
     }

@@ -9,7 +9,7 @@ use prost::Message;
 
 use crate::error::{Error, IoContext, Result};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u16 = 1;
 pub(crate) const PREAMBLE_BYTES: usize = 12;
 const TEMPORARY_EXTENSION: &str = "tmp";
 
@@ -19,19 +19,21 @@ pub(crate) struct Magic(pub &'static [u8; 8]);
 
 impl Magic {
     pub fn preamble(self) -> Vec<u8> {
-        [&self.0[..], &FORMAT_VERSION.to_le_bytes()].concat()
+        [&self.0[..], &FORMAT_VERSION.to_le_bytes(), &(!FORMAT_VERSION).to_le_bytes()].concat()
     }
 
-    /// Returns what follows the preamble. The version is judged before any checksum, since a newer
-    /// format may keep its checksums elsewhere.
+    /// Returns what follows the preamble. A newer format may keep its checksums anywhere, so the
+    /// version is followed by its complement: that alone tells a newer file from a flipped bit.
     pub fn strip<'a>(self, path: &Path, bytes: &'a [u8]) -> Result<&'a [u8]> {
-        let (version, rest) = bytes
+        let (&[low, high, check_low, check_high], rest) = bytes
             .strip_prefix(self.0)
             .and_then(<[u8]>::split_first_chunk)
             .ok_or_else(|| Error::damaged(path, "it does not start with its magic number"))?;
-        match u32::from_le_bytes(*version) {
+        match u16::from_le_bytes([low, high]) {
+            found if found == 0 || !found != u16::from_le_bytes([check_low, check_high]) => {
+                Err(Error::damaged(path, "its format version is garbled"))
+            }
             FORMAT_VERSION => Ok(rest),
-            0 => Err(Error::damaged(path, "its format version is 0")),
             found => {
                 Err(Error::NewerFormat { path: path.to_owned(), found, supported: FORMAT_VERSION })
             }
@@ -88,6 +90,13 @@ pub(crate) fn read_vital<M: Message + Default>(path: &Path, magic: Magic) -> Res
         result => result?,
     };
     M::decode(&body[..]).map_err(|cause| Error::damaged(path, cause))
+}
+
+/// Whether a file that [`read_vital`] can read has lost one of its copies.
+pub(crate) fn lacks_a_copy(path: &Path) -> Result<bool> {
+    let bytes = fs::read(path).or_cannot("read", path)?;
+    let (first, second) = bytes.split_at(bytes.len() / 2);
+    Ok(first != second)
 }
 
 /// Creates or replaces a file so that a crash leaves all of the old one or all of the new.
@@ -206,7 +215,7 @@ mod tests {
     const MAGIC: Magic = Magic(b"FBAYTEST");
 
     #[test]
-    fn a_vital_file_outlives_any_one_damaged_byte_outside_its_version() {
+    fn a_vital_file_outlives_any_one_damaged_byte() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("vital");
         let message = LogId { term: 3, index: 900 };
@@ -216,11 +225,7 @@ mod tests {
             let mut bytes = intact.clone();
             bytes[at] ^= 0x40;
             fs::write(&path, bytes).unwrap();
-            match read_vital::<LogId>(&path, MAGIC) {
-                Ok(read) => assert!(read == message && !(8..12).contains(&at)),
-                Err(Error::NewerFormat { .. }) => assert!((8..12).contains(&at)),
-                Err(error) => panic!("byte {at}: {error}"),
-            }
+            assert_eq!(read_vital::<LogId>(&path, MAGIC).unwrap(), message, "byte {at}");
         }
         fs::write(&path, &intact[..intact.len() / 2 - 1]).unwrap();
         assert!(matches!(read_vital::<LogId>(&path, MAGIC), Err(Error::Damaged { .. })));

@@ -1,20 +1,27 @@
 //! Reads all of a stopped node's log, and changes nothing.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::segment::{self, Segment};
-use super::{Entry, Load, read_meta, recovery};
+use super::{Entry, Load, META_FILE, read_meta, recovery};
 use crate::disk::file;
 use crate::error::{Error, Result};
 use crate::pb::LogId;
 
+pub(crate) struct Inspection {
+    pub indexes: Range<u64>,
+    pub last: Option<LogId>,
+    /// Files with damage that costs no entry: in a segment's header, or in one copy of the vote.
+    pub scratched: Vec<PathBuf>,
+}
+
 /// Shows `visit` each entry's file and index, and the entry as found: with its parts unchecked, or
-/// `None` if its head is lost. A torn end is left out. Returns the log's indexes and last entry.
+/// `None` if its head is lost. A torn end is left out.
 pub(crate) fn inspect(
     dir: &Path,
     mut visit: impl FnMut(&Path, u64, Option<Entry>),
-) -> Result<(Range<u64>, Option<LogId>)> {
+) -> Result<Inspection> {
     let purged = read_meta(dir)?.purged;
     let start_index = LogId::next_index(purged);
     let firsts = file::list_numbered(dir, segment::EXTENSION)?;
@@ -25,14 +32,21 @@ pub(crate) fn inspect(
     let last = last.filter(|last| last.index >= start_index).or(purged);
     let end_index = LogId::next_index(last);
 
+    let mut scratched = Vec::new();
+    if file::lacks_a_copy(&dir.join(META_FILE))? {
+        scratched.push(dir.join(META_FILE));
+    }
     (start_index..firsts[0]).for_each(|index| visit(dir, index, None));
     let ends = firsts.iter().skip(1).copied().chain([end_index]);
     for (first, end) in firsts.iter().copied().zip(ends).filter(|(_, end)| *end > start_index) {
         let segment = Segment::open(dir, first)?;
+        if segment.previous_term.is_none() {
+            scratched.push(segment.path.clone());
+        }
         segment.scan(end, |_, _| ());
         for index in first.max(start_index)..end {
             visit(&segment.path, index, segment.read(index, Load::AllParts));
         }
     }
-    Ok((start_index..end_index, last))
+    Ok(Inspection { indexes: start_index..end_index, last, scratched })
 }

@@ -84,6 +84,9 @@ struct Inner {
     open: VecDeque<Arc<Segment>>,
     /// Segments in which damage was seen, by first index.
     damaged: BTreeSet<u64>,
+    /// The last index that [`Log::anchor`] searched from, and what it found. A long run of lost
+    /// entries is then searched once, and not once for each.
+    anchored: Option<(u64, LogId)>,
     to_unlink: Vec<u64>,
     /// Count changes to existing files, for work done outside the lock to notice.
     truncations: u64,
@@ -124,6 +127,9 @@ impl Log {
         known_durable: Option<LogId>,
     ) -> Result<Self> {
         let meta = read_meta(dir)?;
+        if file::lacks_a_copy(&dir.join(META_FILE))? {
+            file::write_vital(&dir.join(META_FILE), META_MAGIC, &meta)?;
+        }
         let recovered = recovery::recover(dir, meta.purged, known_durable)?;
         let last = recovered.last;
         let end_index = LogId::next_index(last);
@@ -140,6 +146,7 @@ impl Log {
             active: active.clone(),
             open: VecDeque::new(),
             damaged: recovered.damaged_segment.into_iter().collect(),
+            anchored: None,
             to_unlink: Vec::new(),
             truncations: 0,
             edits: 0,
@@ -265,6 +272,7 @@ impl Log {
             }
             inner.last = last;
             inner.truncations += 1;
+            inner.anchored = None;
             while let Some(entry) = inner.tail.pop_back_if(|entry| entry.id.index >= end_index) {
                 inner.tail_bytes -= entry.memory_bytes();
             }
@@ -307,6 +315,9 @@ impl Log {
     /// Replaces a sealed segment by a copy in which `revise` has had its way with each entry. It is
     /// given the entry as found, parts unchecked, or `None` if the head is damaged, and it may block.
     /// Returns the size of the copy.
+    ///
+    /// If an entry is still not whole after that, the file stays as it is: the failure to read it may
+    /// pass, and what is left of it may yet be of use.
     pub async fn rewrite(
         &self,
         indexes: Range<u64>,
@@ -329,10 +340,11 @@ impl Log {
                 if shared.closing.is_cancelled() {
                     return Err(Error::Stopped("the log is closed".to_owned()));
                 }
-                if let Some(entry) =
-                    revise(index, old.as_ref().and_then(|old| old.read(index, Load::AllParts)))
-                {
-                    new.append(&[entry], index)?;
+                let found = old.as_ref().and_then(|old| old.read(index, Load::AllParts));
+                match revise(index, found).filter(Entry::is_intact) {
+                    Some(entry) => new.append(&[entry], index)?,
+                    None if index < shared.inner.lock().indexes().start => {}
+                    None => return Err(Error::Unmended { path: new.path, index }),
                 }
             }
             draft.sync()?;

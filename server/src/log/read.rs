@@ -55,19 +55,32 @@ impl Log {
         entries.pop().ok_or(ReadError::Absent(index))
     }
 
-    /// The id of the first entry at or after `index` whose head is intact.
-    pub async fn anchor(&self, index: u64) -> Option<LogId> {
+    /// The term of the entry before `index`, unless its head is lost.
+    pub async fn term_before(&self, index: u64) -> Option<u64> {
         let shared = self.shared.clone();
-        blocking(move || {
-            let (end_index, last) = {
-                let inner = shared.inner.lock();
-                (inner.indexes().end, inner.last)
-            };
-            let intact =
-                (index..end_index).find_map(|index| shared.read(index, Load::NoParts).ok());
-            intact.map(|entry| entry.id).or(last)
-        })
-        .await
+        blocking(move || shared.term_before(index)).await
+    }
+
+    /// The id of an entry at or after `index`: the first whose head is intact, or else the last.
+    pub async fn anchor(&self, index: u64) -> Option<LogId> {
+        let (end_index, last, truncations) = {
+            let inner = self.shared.inner.lock();
+            if let Some((_, anchor)) =
+                inner.anchored.filter(|(from, anchor)| (*from..=anchor.index).contains(&index))
+            {
+                return Some(anchor);
+            }
+            (inner.indexes().end, inner.last, inner.truncations)
+        };
+        let shared = self.shared.clone();
+        let search =
+            move || (index..end_index).find_map(|index| shared.read(index, Load::NoParts).ok());
+        let anchor = blocking(search).await.map(|entry| entry.id).or(last)?;
+        let mut inner = self.shared.inner.lock();
+        if inner.truncations == truncations {
+            inner.anchored = Some((index, anchor));
+        }
+        Some(anchor)
     }
 
     /// Reads a segment from the disk, and returns whether any entry is lost, or any part

@@ -120,7 +120,7 @@ impl Segment {
     /// Opens a sealed segment that holds `indexes`, ready to read.
     pub fn open_sealed(dir: &Path, indexes: Range<u64>) -> Result<Self> {
         let segment = Self::open(dir, indexes.start)?;
-        if !segment.load_positions() {
+        if !segment.load_positions(indexes.end - indexes.start) {
             segment.scan(indexes.end, |_, _| ());
             segment.save_positions();
         }
@@ -285,19 +285,17 @@ impl Segment {
     /// and space that was set aside for the file. Nothing is appended afterwards.
     pub fn seal(&self, end_index: u64) -> Result<()> {
         let kept = (end_index - self.first_index) as usize;
-        let last_kept = {
-            let layout = self.layout.read();
-            layout.positions.iter().take(kept).copied().rfind(|position| *position != LOST)
+        let (last_kept, first_dropped) = {
+            let positions = &self.layout.read().positions;
+            let last_kept = kept.checked_sub(1).map(|slot| positions.get(slot).copied());
+            (last_kept, positions.iter().skip(kept).copied().find(|position| *position != LOST))
         };
-        let first_dropped = {
-            let layout = self.layout.read();
-            layout.positions.iter().skip(kept).copied().find(|position| *position != LOST)
-        };
+        // If the last entry to keep cannot be read, whatever is left of it stays.
         let end_of_kept = match last_kept {
             None => Some(HEADER_BYTES),
-            Some(position) => self
-                .read_head(position, FIRST_READ_BYTES)
-                .map(|(head, _)| position + head.frame_bytes()),
+            Some(position) => position.filter(|position| *position != LOST).and_then(|position| {
+                Some(position + self.read_head(position, FIRST_READ_BYTES)?.0.frame_bytes())
+            }),
         };
         let end = end_of_kept.or(first_dropped).unwrap_or(u64::MAX).min(self.bytes());
         {
@@ -327,8 +325,9 @@ impl Segment {
         }
     }
 
-    /// Loads the positions if they were saved for this very file, at its present length.
-    fn load_positions(&self) -> bool {
+    /// Loads the positions if they were saved for this very file, at its present length, and are
+    /// all there: a frame that was not found once may be found now.
+    fn load_positions(&self, count: u64) -> bool {
         let path = self.positions_path();
         let saved =
             fs::read(&path).ok().and_then(|bytes| POSITIONS_MAGIC.unseal(&path, &bytes).ok());
@@ -337,8 +336,10 @@ impl Segment {
             return false;
         }
         let (positions, _) = body.as_chunks();
-        self.layout.write().positions = positions.iter().copied().map(u64::from_le_bytes).collect();
-        true
+        let positions: Vec<u64> = positions.iter().copied().map(u64::from_le_bytes).collect();
+        let is_complete = positions.len() as u64 >= count && !positions.contains(&LOST);
+        self.layout.write().positions = positions;
+        is_complete
     }
 
     /// The id of the entry before the first.

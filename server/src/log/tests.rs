@@ -21,13 +21,9 @@ fn scratch() -> TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
 
-fn try_open(dir: &Path, segment_bytes: u64) -> Result<Log> {
-    Log::create(dir)?;
-    Log::open(dir, segment_bytes, Arc::new(Disk::open(dir, Some(0))?), None)
-}
-
 fn open(dir: &Path, segment_bytes: u64) -> Log {
-    try_open(dir, segment_bytes).unwrap()
+    Log::create(dir).unwrap();
+    Log::open(dir, segment_bytes, Arc::new(Disk::open(dir, Some(0)).unwrap()), None).unwrap()
 }
 
 fn entry(term: u64, index: u64, part_sizes: &[usize]) -> Entry {
@@ -267,10 +263,7 @@ proptest! {
                 let mut bytes = written.bytes();
                 bytes[at] ^= 0x10;
                 let copy = written.copy_with(&bytes, true);
-                let log = match try_open(copy.path(), ONE_SEGMENT) {
-                    Err(Error::NewerFormat { .. }) if (8..12).contains(&at) => continue,
-                    opened => opened.unwrap(),
-                };
+                let log = open(copy.path(), ONE_SEGMENT);
                 let mut expected = all_sound(&written.entries);
                 if at >= segment::HEADER_BYTES as usize {
                     expected[written.whole_before(at)] = None;
@@ -278,6 +271,11 @@ proptest! {
                 assert_eq!(contents(&log).await, expected, "byte {at}");
                 assert!(log.find_damage(log.indexes(), |_, _, part| part.is_intact()).await.unwrap(), "byte {at}");
 
+                if expected.contains(&None) {
+                    let unmended = log.rewrite(log.indexes(), |_, found| found).await;
+                    assert!(matches!(unmended, Err(Error::Unmended { .. })), "byte {at}");
+                    assert_eq!(fs::read(Written::segment(copy.path())).unwrap(), bytes);
+                }
                 let good = written.entries.clone();
                 let mend = move |index, found: Option<Entry>| found.filter(Entry::is_intact).or(Some(good[index as usize].clone()));
                 log.rewrite(log.indexes(), mend).await.unwrap();

@@ -1,10 +1,11 @@
-//! Checks every stored byte of a stopped node, and changes nothing.
+//! Checks a stopped node, and changes nothing. The `durable` and `.positions` files are left out:
+//! they are hints that any crash may tear, and the node does without them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::disk::DataDir;
+use crate::disk::{DataDir, file};
 use crate::error::{Error, Result};
 use crate::log::{self, Entry};
 use crate::pb::row::Source;
@@ -67,13 +68,22 @@ pub fn diagnose(data_dir: &Path) -> Result<Diagnosis> {
     }
 
     let mut damaged: BTreeMap<PathBuf, (u64, Range<u64>)> = BTreeMap::new();
-    let (log_indexes, last) = log::inspect(&dir.log_dir(), |path, index, entry| {
+    let mut log = log::inspect(&dir.log_dir(), |path, index, entry| {
         if !entry.as_ref().is_some_and(Entry::is_intact) {
             let (count, span) = damaged.entry(path.to_owned()).or_insert((0, index..index));
             (*count, span.end) = (*count + 1, index + 1);
         }
         entry.into_iter().for_each(|entry| replay.apply(entry));
     })?;
+    if file::lacks_a_copy(&dir.identity_path())? {
+        log.scratched.push(dir.identity_path());
+    }
+    for path in log.scratched.into_iter().filter(|path| !damaged.contains_key(path)) {
+        faults.push(Fault {
+            path,
+            description: "a header or spare copy is damaged; the node restores it".to_owned(),
+        });
+    }
     for (path, (count, Range { start, end })) in damaged {
         let description = format!(
             "{count} of log entries {start} to {} damaged or missing; the node repairs them if a peer has a good copy",
@@ -84,8 +94,8 @@ pub fn diagnose(data_dir: &Path) -> Result<Diagnosis> {
     Ok(Diagnosis {
         node_id: id_text(identity.node_id),
         cluster_id: Some(identity.cluster_id).filter(|id| *id != 0).map(id_text),
-        log_indexes,
-        last_term: last.map_or(0, |id| id.term),
+        log_indexes: log.indexes,
+        last_term: log.last.map_or(0, |id| id.term),
         faults,
         unreadable: replay.unreadable(),
     })

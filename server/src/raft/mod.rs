@@ -53,8 +53,10 @@ fn settings() -> openraft::Config {
         // A leader that resumed after a restart could reuse the id of an entry that it had sent and
         // not yet synced, and replicas would diverge.
         enable_leader_restore: Some(false),
-        // Forgetting acknowledged entries can lose committed ones. A wiped node gets a new id.
-        allow_log_reversion: Some(false),
+        // A node must never forget what it acknowledged: that is why a wiped one gets a new id, and
+        // why damage is not cut. If a disk lies all the same, refusing would not undo the harm. The
+        // leader would just never send the node anything again, and say nothing.
+        allow_log_reversion: Some(true),
         ..openraft::Config::default()
     }
 }

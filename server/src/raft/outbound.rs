@@ -58,6 +58,7 @@ impl Network {
             address: node.addr.clone(),
             route,
             lane,
+            acknowledged_end: 0,
         }
     }
 }
@@ -81,6 +82,8 @@ pub(super) struct Link {
     route: pb::Route,
     /// For appends. Votes always take the control lane.
     lane: Lane,
+    /// The follower has said, over this link, that it has the entries below this index.
+    acknowledged_end: u64,
 }
 
 impl Link {
@@ -282,7 +285,7 @@ impl Window {
 
 /// One replication stream: sends without waiting for answers, as far as the window allows.
 struct Pipeline<'s, S> {
-    link: &'s Link,
+    link: &'s mut Link,
     input: S,
     window: Window,
     responses: Streaming<pb::ReplicateResponse>,
@@ -323,8 +326,19 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         }
         match response.result {
             None => Ok(None),
-            Some(replicate_response::Result::Matched(id)) => Ok(Some(types::raft_log_id(id))),
+            Some(replicate_response::Result::Matched(id)) => {
+                self.link.acknowledged_end = id.index + 1;
+                Ok(Some(types::raft_log_id(id)))
+            }
             Some(replicate_response::Result::Conflict(id)) => {
+                if id.index < self.link.acknowledged_end {
+                    tracing::error!(
+                        address = self.link.address,
+                        index = id.index,
+                        "a follower has lost entries that it acknowledged; check its disk"
+                    );
+                    self.link.acknowledged_end = 0;
+                }
                 Err(StreamAppendError::Conflict(types::raft_log_id(id)))
             }
             Some(replicate_response::Result::HigherVote(vote)) => {

@@ -7,6 +7,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
+use openraft::entry::RaftEntry as _;
 use openraft::storage::{EntryResponder, IOFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot};
@@ -66,7 +67,13 @@ impl RaftLogReader<Types> for LogStorage {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.heads(self.clamp(&range), false).try_collect().await
+        let indexes = self.clamp(&range);
+        if indexes.start + 1 == indexes.end
+            && let Some(id) = self.0.inferred_id(indexes.start).await
+        {
+            return Ok(vec![RaftEntry::new_blank(types::raft_log_id(id))]);
+        }
+        self.heads(indexes, false).try_collect().await
     }
 
     /// For applying, which needs no payloads either.

@@ -263,7 +263,8 @@ impl Generator {
             0 => Kind::DeleteStream(named(stream).unwrap()),
             1 => Kind::DeleteProducer(DeleteProducer { name: name.into(), if_next_sequence: None }),
             2..4 => Kind::DeleteGroup(group.unwrap()),
-            4..8 => {
+            // Some producers are left alone for long enough to outrun their window.
+            4..8 if name == "x" || !model.producers.contains_key(name) => {
                 Kind::OpenProducer(OpenProducer { name: name.into(), transaction_timeout_ms: 1 })
             }
             8..18 => {

@@ -94,6 +94,10 @@ impl Index {
 
     /// Reads all of a stopped node's index, and changes nothing. Blocks.
     pub fn inspect(dir: &Path) -> Result<()> {
+        // Opening would create the directory.
+        if !dir.is_dir() {
+            return Err(Error::Index("it is missing".to_owned()));
+        }
         let db = DB::open_for_read_only(&options(), dir, false);
         db.and_then(|db| read_through(&db)).map_err(|error| Error::Index(error.to_string()))
     }

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use prost::Message;
 
@@ -22,10 +23,14 @@ use crate::state::Effect;
 /// What RocksDB may write when it opens or flushes.
 pub(super) const INDEX_WRITE_BYTES: u64 = 4 * 1024 * 1024;
 
+const RECHECK_INTERVAL: Duration = Duration::from_secs(20);
+
 /// The checkpoint directory.
 pub(super) struct Shelf {
     dir: PathBuf,
     snapshot: Option<Applied>,
+    /// When the snapshot's files were last checked.
+    checked: Instant,
     /// The last index of each checkpoint after the snapshot.
     checkpoints: BTreeSet<u64>,
 }
@@ -35,7 +40,8 @@ impl Shelf {
         file::create_dir(dir)?;
         file::remove_drafts(dir)?;
         let checkpoints = checkpoint::list(dir)?.into_iter().collect();
-        let mut shelf = Self { dir: dir.to_owned(), snapshot: None, checkpoints };
+        let mut shelf =
+            Self { dir: dir.to_owned(), snapshot: None, checked: Instant::now(), checkpoints };
         shelf.mend_snapshot()?;
         Ok(shelf)
     }
@@ -78,6 +84,7 @@ impl Shelf {
 
     /// Checks both copies of the snapshot, and makes a damaged or outdated one like the other.
     fn mend_snapshot(&mut self) -> Result<()> {
+        self.checked = Instant::now();
         let paths = snapshot_paths(&self.dir);
         let [first, second] =
             paths.each_ref().map(|path| Reader::open(path).and_then(Reader::verify));
@@ -114,6 +121,12 @@ impl Shelf {
         superseded
             .into_iter()
             .try_for_each(|index| file::remove(&checkpoint::path(&self.dir, index)))
+    }
+
+    /// Checks all of a checkpoint, and drops it if it is damaged.
+    fn is_sound(&mut self, index: u64) -> Result<bool> {
+        let read = Reader::open(&checkpoint::path(&self.dir, index)).and_then(Reader::verify);
+        Ok(self.unless_damaged(index, read)?.is_some())
     }
 
     /// Drops the checkpoint at `index` if reading it showed it to be damaged or missing.
@@ -165,8 +178,7 @@ impl Store {
         let mut shelf = self.shelf.lock();
         while let Some(index) = shelf.checkpoints.range(..pin_index).next_back().copied() {
             let path = checkpoint::path(&shelf.dir, index);
-            if shelf.unless_damaged(index, Reader::open(&path).and_then(Reader::verify))?.is_some()
-            {
+            if shelf.is_sound(index)? {
                 let mut source = File::open(&path).or_cannot("open", &path)?;
                 self.disk.make_room(2 * source.metadata().or_cannot("measure", &path)?.len())?;
                 return shelf.set_snapshot(&mut source);
@@ -175,10 +187,25 @@ impl Store {
         Ok(())
     }
 
-    /// What the snapshot covers, and its file, which has just been checked.
+    /// Drops the checkpoints that are damaged, and restores a copy of the snapshot that is.
+    pub fn scrub_checkpoints(&self) -> Result<()> {
+        let checkpoints = self.shelf.lock().checkpoints.clone();
+        for index in checkpoints {
+            let mut shelf = self.shelf.lock();
+            if shelf.checkpoints.contains(&index) {
+                shelf.is_sound(index)?;
+            }
+        }
+        self.shelf.lock().mend_snapshot()
+    }
+
+    /// What the snapshot covers, and its file. Raft asks for it ten times a second while a follower
+    /// is down, and applying waits meanwhile, so it is not checked each time. Its receiver checks it.
     pub fn snapshot(&self) -> Result<Option<(Applied, File)>> {
         let mut shelf = self.shelf.lock();
-        shelf.mend_snapshot()?;
+        if shelf.checked.elapsed() > RECHECK_INTERVAL {
+            shelf.mend_snapshot()?;
+        }
         let [path, _] = snapshot_paths(&shelf.dir);
         shelf
             .snapshot

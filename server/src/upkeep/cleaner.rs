@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::disk::blocking;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::log::{Entry, SegmentInfo};
 use crate::node::Node;
 use crate::pb::Part;
@@ -96,7 +96,13 @@ impl Cleaner {
             dead.for_each(|(_, part)| *part = Part::stub());
             Some(entry)
         };
-        let new_bytes = log.rewrite(segment.indexes.clone(), stub_dead).await?;
+        let new_bytes = match log.rewrite(segment.indexes.clone(), stub_dead).await {
+            Err(Error::Unmended { index, .. }) => {
+                log.report_damage(index);
+                return Ok(Some(0));
+            }
+            rewritten => rewritten?,
+        };
         self.overhead_bytes.insert(segment.indexes.start, new_bytes.saturating_sub(live_bytes));
         Ok(Some(segment.bytes.saturating_sub(new_bytes)))
     }

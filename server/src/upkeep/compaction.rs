@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::disk::blocking;
 use crate::error::Result;
+use crate::host::Host;
 use crate::node::Node;
 
 /// Bounds what a restart must apply again when entries are tiny.
@@ -55,7 +56,7 @@ impl Compaction {
         if uncovered_bytes > wanted_bytes
             || applied_end > checkpointed.end + CHECKPOINT_ENTRIES.max(wanted_bytes / 64)
         {
-            self.checkpoint(node).await?;
+            self.checkpoint_bytes = checkpoint(&node.host).await?;
         }
 
         let store = store.clone();
@@ -66,18 +67,16 @@ impl Compaction {
         }
         Ok(())
     }
+}
 
-    async fn checkpoint(&mut self, node: &Node) -> Result<()> {
-        let store = node.host.store.clone();
-        let (machine, store) = blocking(move || (store.machine().clone(), store.clone())).await;
-        // An entry is applied once a majority has it, which may be before this node's disk does.
-        let Ok(durable) =
-            timeout(DURABLE_PATIENCE, node.host.log.wait_durable(machine.end_index())).await
-        else {
-            return Ok(());
-        };
-        durable?;
-        self.checkpoint_bytes = blocking(move || store.checkpoint(&machine)).await?;
-        Ok(())
+/// Saves the present state. Returns the size of the file, or 0 if none was written.
+pub(crate) async fn checkpoint(host: &Host) -> Result<u64> {
+    let store = host.store.clone();
+    let (machine, store) = blocking(move || (store.machine().clone(), store.clone())).await;
+    // An entry is applied once a majority has it, which may be before this node's disk does.
+    match timeout(DURABLE_PATIENCE, host.log.wait_durable(machine.end_index())).await {
+        Ok(durable) => durable?,
+        Err(_) => return Ok(0),
     }
+    blocking(move || store.checkpoint(&machine)).await
 }

@@ -18,6 +18,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+pub(crate) use self::compaction::checkpoint;
 use crate::cluster::members;
 use crate::disk::blocking;
 use crate::error::Result;

@@ -1,8 +1,6 @@
 //! Looks for damage before a reader meets it, and mends damaged segments from the peers' copies.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -44,9 +42,8 @@ impl Scrubber {
         {
             self.damaged
                 .insert(first_index, (Instant::now() + wait, (2 * wait).min(PASS_INTERVAL)));
-            if mend(node, first_index).await? {
-                self.damaged.remove(&first_index);
-            }
+            mend(node, first_index).await?;
+            self.damaged.remove(&first_index);
         }
         Ok(())
     }
@@ -58,8 +55,8 @@ impl Scrubber {
         else {
             (self.next_index, self.due) = (0, Some(Instant::now() + PASS_INTERVAL));
             let store = node.host.store.clone();
-            // An index that fails marks itself to be rebuilt, and a snapshot is mended by being read.
-            return blocking(move || store.snapshot().and(store.index.verify())).await;
+            // An index that fails marks itself to be rebuilt.
+            return blocking(move || store.scrub_checkpoints().and(store.index.verify())).await;
         };
         self.next_index = segment.indexes.start + 1;
         self.due =
@@ -85,8 +82,8 @@ fn is_missing(live: Option<&LiveParts>, index: u64, number: u32, part: &Part) ->
     part.is_stub() && live.is_some_and(|live| live.contains(index, number))
 }
 
-/// Rewrites a segment with what the peers can supply. Returns whether it is now whole, or gone.
-async fn mend(node: &Node, first_index: u64) -> Result<bool> {
+/// Rewrites a segment with what the peers can supply. It may be gone by now.
+async fn mend(node: &Node, first_index: u64) -> Result<()> {
     let log = &node.host.log;
     if log.sealed_segments().last().is_none_or(|last| last.indexes.end <= first_index) {
         log.roll().await?;
@@ -94,13 +91,11 @@ async fn mend(node: &Node, first_index: u64) -> Result<bool> {
     let Some(segment) =
         log.sealed_segments().into_iter().find(|segment| segment.indexes.start == first_index)
     else {
-        return Ok(true);
+        return Ok(());
     };
     let live = live_parts(node, &segment).await;
     let (repairer, runtime, start_index) =
         (node.repairer.clone(), Handle::current(), log.indexes().start);
-    let unmended = Arc::new(AtomicU64::new(0));
-    let count = unmended.clone();
     let revise = move |index, mut found: Option<Entry>| {
         for (number, part) in (0..).zip(found.iter_mut().flat_map(|entry| &mut entry.parts)) {
             if is_missing(live.as_ref(), index, number, part) {
@@ -113,20 +108,10 @@ async fn mend(node: &Node, first_index: u64) -> Result<bool> {
         }
         if index >= start_index && !found.as_ref().is_some_and(Entry::is_intact) {
             found = runtime.block_on(repairer.restore(index, found, false)).entry;
-            count.fetch_add(u64::from(!found.as_ref().is_some_and(Entry::is_intact)), Relaxed);
         }
         found
     };
     log.rewrite(segment.indexes.clone(), revise).await?;
-    let (entries, unmended) = (&segment.indexes, unmended.load(Relaxed));
-    if unmended == 0 {
-        tracing::info!(?entries, "repaired a damaged segment");
-    } else {
-        tracing::error!(
-            ?entries,
-            unmended,
-            "a segment has damaged entries of which no peer supplied a good copy"
-        );
-    }
-    Ok(unmended == 0)
+    tracing::info!(entries = ?segment.indexes, "repaired a damaged segment");
+    Ok(())
 }

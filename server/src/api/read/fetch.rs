@@ -16,6 +16,9 @@ use crate::store::{Located, Reach};
 /// A fetch stops at the batch that passes this.
 const FETCH_BYTES: u64 = 1024 * 1024;
 
+/// Entries are loaded with their heads, which may be far larger than the batches in them.
+const LOAD_BYTES: usize = 4 * FETCH_BYTES as usize;
+
 pub(super) struct Fetched {
     pub at: Located,
     pub batch: Batch,
@@ -34,7 +37,7 @@ pub(super) async fn batches(
 
     let wanted: Vec<_> =
         located.iter().map(|at| (at.chunk.log_index, Load::Part(at.chunk.part as usize))).collect();
-    let found = match node.host.log.read(wanted.into_iter(), usize::MAX).await {
+    let found = match node.host.log.read(wanted.into_iter(), LOAD_BYTES).await {
         Ok(entries) => {
             let fetched: VecDeque<_> =
                 located.iter().zip(&entries).map_while(|(at, entry)| pick(at, entry)).collect();
