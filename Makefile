@@ -4,7 +4,7 @@
 TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 ON_DISK = mkdir -p "$(TARGET_DIR)/tmp" && TMPDIR="$(TARGET_DIR)/tmp"
 
-.PHONY: build demo test planted campaign lint bench
+.PHONY: build demo test planted campaign fuzz lint bench
 
 # The release binary, target/release/forebay.
 build:
@@ -32,9 +32,13 @@ campaign:
 	@scripts/with rocksdb lab -- "$(TARGET_DIR)/debug/forebay-jepsen" campaign \
 		--binary "$(TARGET_DIR)/debug/forebay" $(or $(ARGS),--seeds 1-4)
 
+# ARGS are the seconds for each target, and the targets: make fuzz ARGS="600 frame"
+fuzz:
+	@scripts/with rocksdb -- scripts/fuzz $(ARGS)
+
 lint:
 	@scripts/with linters -- cargo fmt --all --check
-	@scripts/with rocksdb linters -- cargo clippy --locked --workspace --all-targets -- -D warnings
+	@scripts/with rocksdb linters -- cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 
 # ARGS go to the benchmark: make bench ARGS="--record-bytes 1024 --runs 5"
 bench:

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::segment::{self, Segment};
+use super::watermark::Watermark;
 use super::{Entry, Load, META_FILE, read_meta, recovery};
 use crate::disk::file;
 use crate::error::{Error, Result};
@@ -12,7 +13,7 @@ use crate::pb::LogId;
 pub(crate) struct Inspection {
     pub indexes: Range<u64>,
     pub last: Option<LogId>,
-    /// Files with damage that costs no entry: in a segment's header, or in one copy of the vote.
+    /// Files with damage that costs no entry: a segment's header, the watermark, or a copy of the vote.
     pub scratched: Vec<PathBuf>,
 }
 
@@ -28,11 +29,11 @@ pub(crate) fn inspect(
     let Some(tail_first) = firsts.last() else {
         return Err(Error::damaged(dir, "it has no segment files"));
     };
-    let last = recovery::read_tail(dir, *tail_first, None)?.last;
-    let last = last.filter(|last| last.index >= start_index).or(purged);
+    let tail = recovery::read_tail(dir, *tail_first, None)?;
+    let last = tail.last.filter(|last| last.index >= start_index).or(purged);
     let end_index = LogId::next_index(last);
 
-    let mut scratched = Vec::new();
+    let mut scratched = Vec::from_iter(tail.lacks_watermark.then(|| Watermark::path(dir)));
     if file::lacks_a_copy(&dir.join(META_FILE))? {
         scratched.push(dir.join(META_FILE));
     }

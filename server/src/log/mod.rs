@@ -133,8 +133,7 @@ impl Log {
         let recovered = recovery::recover(dir, meta.purged, known_durable)?;
         let last = recovered.last;
         let end_index = LogId::next_index(last);
-        let watermark = Watermark::open(dir)?;
-        watermark.set(last)?;
+        let watermark = Watermark::open(dir, last)?;
         let active = Arc::new(Segment::create(dir, end_index, last.map_or(0, |id| id.term))?);
         let inner = Inner {
             vote: meta.vote,

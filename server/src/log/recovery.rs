@@ -18,6 +18,7 @@ pub(super) struct Tail {
     /// The log's last entry. Bad frames up to it are damage, and anything after it is torn.
     pub last: Option<LogId>,
     pub is_damaged: bool,
+    pub lacks_watermark: bool,
 }
 
 /// Reads the last segment without changing it. `known_durable` is an entry that was synced.
@@ -32,13 +33,18 @@ pub(super) fn read_tail(
     segment.sync()?;
     segment.uncache()?;
 
-    let known_durable = [known_durable, Watermark::read(dir)?].into_iter().flatten();
+    let (watermark, lacks_watermark) = match Watermark::read(dir) {
+        Err(Error::Damaged { .. }) => (None, true),
+        read => (read?, false),
+    };
+    let known_durable = [known_durable, watermark].into_iter().flatten();
     let known_durable = known_durable.max_by_key(|id| id.index);
     let mut durable_end = LogId::next_index(known_durable).max(first_index);
-    let mut frames = Vec::new();
+    let (mut frames, mut frames_end) = (Vec::new(), segment::HEADER_BYTES);
     segment.scan(u64::MAX, |head, position| {
         let parts = segment.read_parts(head, position, &Bytes::new(), Load::AllParts);
         durable_end = durable_end.max(head.durable_end);
+        frames_end = position + head.frame_bytes();
         frames.push((head.id, parts.iter().all(Part::is_intact)));
     });
 
@@ -50,13 +56,19 @@ pub(super) fn read_tail(
         .take_while(|(index, (id, is_intact))| id.index == *index && *is_intact)
         .count();
     let end_index = durable_end + whole_after as u64;
+    let is_torn = durable_frames + whole_after < frames.len() || frames_end != segment.bytes();
+    if is_torn && lacks_watermark {
+        let cause =
+            "it ends badly, and the file that tells a torn write from lost data is damaged too";
+        return Err(Error::damaged(&segment.path, cause));
+    }
 
     let ids = frames.iter().map(|(id, _)| *id).chain(known_durable).chain(segment.previous());
     let last = ids.into_iter().find(|id| id.index + 1 == end_index);
     if last.is_none() && end_index > 0 {
         return Err(Error::damaged(&segment.path, format!("entry {} is lost", end_index - 1)));
     }
-    Ok(Tail { segment, last, is_damaged })
+    Ok(Tail { segment, last, is_damaged, lacks_watermark })
 }
 
 /// The log's files, made consistent.

@@ -98,13 +98,15 @@ impl Written {
         fs::read(Self::segment(self.dir.path())).unwrap()
     }
 
-    /// A copy whose segment holds `bytes`. The watermark is in it only if the entries were synced.
+    /// A copy whose segment holds `bytes`. Its watermark covers the entries only if they were synced.
     fn copy_with(&self, bytes: &[u8], was_synced: bool) -> TempDir {
         let copy = scratch();
         fs::write(Self::segment(copy.path()), bytes).unwrap();
-        if was_synced {
-            fs::copy(self.dir.path().join("durable"), copy.path().join("durable")).unwrap();
-        }
+        Watermark::open(
+            copy.path(),
+            self.entries.last().map(|entry| entry.id).filter(|_| was_synced),
+        )
+        .unwrap();
         copy
     }
 
@@ -288,7 +290,7 @@ proptest! {
 }
 
 #[tokio::test]
-async fn without_a_watermark_a_later_group_tells_damage_from_a_torn_write() {
+async fn beyond_the_watermark_a_later_group_tells_damage_from_a_torn_write() {
     let written = Written::new(&[vec![vec![9]], vec![vec![9], vec![9]]]).await;
     let entries = &written.entries;
     // The last group may have reached the disk in any order, and was never acknowledged.
@@ -299,6 +301,26 @@ async fn without_a_watermark_a_later_group_tells_damage_from_a_torn_write() {
         bytes[written.frame_ends[bad_entry] - 1] ^= 1;
         let copy = written.copy_with(&bytes, false);
         assert_eq!(contents(&open(copy.path(), ONE_SEGMENT)).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_end_is_not_cut_on_a_guess_when_the_watermark_is_damaged_too() {
+    let written = Written::new(&[vec![vec![9]], vec![vec![9]]]).await;
+    let bytes = written.bytes();
+    for cut in written.frame_ends[0] + 1..=bytes.len() {
+        let copy = written.copy_with(&bytes[..cut], true);
+        let dir = copy.path();
+        fs::write(Watermark::path(dir), b"").unwrap();
+        Log::create(dir).unwrap();
+        match Log::open(dir, ONE_SEGMENT, Arc::new(Disk::open(dir, Some(0)).unwrap()), None) {
+            Ok(log) => {
+                assert_eq!(contents(&log).await, all_sound(&written.entries), "cut at {cut}")
+            }
+            Err(error) => {
+                assert!(cut < bytes.len() && matches!(error, Error::Damaged { .. }), "{error}")
+            }
+        }
     }
 }
 

@@ -25,20 +25,25 @@ pub(super) struct Watermark {
 }
 
 impl Watermark {
-    pub fn read(dir: &Path) -> Result<Option<LogId>> {
-        let path = dir.join("durable");
-        let bytes = fs::read(&path).unwrap_or_default();
-        match MAGIC.unseal(&path, &bytes) {
-            Ok(body) if !body.is_empty() => Ok(LogId::decode_length_delimited(&body[..]).ok()),
-            Err(error @ Error::NewerFormat { .. }) => Err(error),
-            _ => Ok(None),
-        }
+    pub fn path(dir: &Path) -> PathBuf {
+        dir.join("durable")
     }
 
-    pub fn open(dir: &Path) -> Result<Self> {
-        let path = dir.join("durable");
+    /// No crash leaves the file unreadable, so an error is damage.
+    pub fn read(dir: &Path) -> Result<Option<LogId>> {
+        let path = Self::path(dir);
+        let bytes = fs::read(&path).map_err(|cause| Error::damaged(&path, cause))?;
+        Ok(LogId::decode_length_delimited(&MAGIC.unseal(&path, &bytes)?[..]).ok())
+    }
+
+    /// Opens or creates the file, and durably sets it.
+    pub fn open(dir: &Path, durable: Option<LogId>) -> Result<Self> {
+        let path = Self::path(dir);
         let file = File::options().write(true).create(true).truncate(false).open(&path);
-        Ok(Self { file: file.or_cannot("open", &path)?, path })
+        let watermark = Self { file: file.or_cannot("open", &path)?, path };
+        watermark.set(durable)?;
+        watermark.sync()?;
+        Ok(watermark)
     }
 
     pub fn set(&self, durable: Option<LogId>) -> Result<()> {

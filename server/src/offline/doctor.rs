@@ -1,5 +1,5 @@
-//! Checks a stopped node, and changes nothing. The `durable` and `.positions` files are left out:
-//! they are hints that any crash may tear, and the node does without them.
+//! Checks a stopped node, and changes nothing. The `.positions` files are left out: they are hints
+//! that any crash may tear, and the node does without them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -81,7 +81,7 @@ pub fn diagnose(data_dir: &Path) -> Result<Diagnosis> {
     for path in log.scratched.into_iter().filter(|path| !damaged.contains_key(path)) {
         faults.push(Fault {
             path,
-            description: "a header or spare copy is damaged; the node restores it".to_owned(),
+            description: "it is damaged, at the cost of no entry; the node restores it".to_owned(),
         });
     }
     for (path, (count, Range { start, end })) in damaged {
