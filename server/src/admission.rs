@@ -187,7 +187,7 @@ impl Admission {
         // end has come if the transaction itself has filled the disk: it is nearly all of the log, so
         // nothing else can make way, and too large for a passing foreign file to be the cause.
         let is_most_of_log = node.host.log.bytes().saturating_sub(staged_bytes) <= staged_bytes / 8;
-        let has_filled_disk = is_most_of_log && staged_bytes > node.host.disk.reserve_bytes();
+        let has_filled_disk = is_most_of_log && staged_bytes > space.capacity_bytes / 4;
         if (has_filled_disk || staged_bytes + bytes > space.capacity_bytes) && pending_bytes == 0 {
             return Err(Refusal::ForGood(open.map(|(begin_index, transaction)| {
                 AbortTransaction {

@@ -2,7 +2,7 @@
 //!
 //! This serves the read at hand. The log notes the damaged segment, and the scrubber mends the file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub(crate) struct Repairer {
 pub(crate) struct Restored {
     /// It may still have damaged parts.
     pub entry: Option<Entry>,
-    /// Every peer answered, so asking again would not help.
+    /// Every member answered, so asking again would not help.
     pub is_final: bool,
     /// Some peer has the entry, whole or not.
     pub is_shared: bool,
@@ -88,7 +88,7 @@ impl Repairer {
     /// Entries from the start of `indexes`, to send to a follower.
     ///
     /// A part that nobody has goes as a stub, since one lost batch must not stop replication. But an
-    /// entry is never helped to commit without it, for its writer would be told that it is stored.
+    /// entry that only this node has must not commit so, for its writer would be told that it is stored.
     pub async fn whole_entries(
         &self,
         indexes: Range<u64>,
@@ -100,9 +100,9 @@ impl Repairer {
                     self.restore(index, remains.map(|entry| *entry), false).await;
                 let is_applied = index < self.store.applied_end();
                 if is_final && !is_shared && !is_applied {
-                    // No other node ever had it, so it is not committed, and a leader cannot drop it.
+                    // It cannot have been committed then, and a leader cannot drop it.
                     return Err(ReadError::Failed(Error::Stopped(format!(
-                        "log entry {index} in {} is damaged and was never acknowledged; start this \
+                        "log entry {index} in {} is damaged and no other node has it; start this \
                          node again once the others have elected a leader, who will drop it",
                         path.display()
                     ))));
@@ -128,17 +128,17 @@ impl Repairer {
         };
         let committed = committed || index < self.store.applied_end();
         let request = FetchRequest { route: Some(self.peers.route(0)), index, anchor, committed };
-        let fetch = |address: String| async move {
-            let mut peer = self.peers.client(&address, Lane::Bulk).ok()?;
-            timeout(FETCH_DEADLINE, peer.fetch(request)).await.ok()?.ok()
+        let fetch = |(address, is_member): (String, bool)| async move {
+            let call = async { self.peers.client(&address, Lane::Bulk)?.fetch(request).await };
+            (timeout(FETCH_DEADLINE, call).await.ok().and_then(Result::ok), is_member)
         };
         let mut answers: FuturesUnordered<_> = self.addresses().into_iter().map(fetch).collect();
         let is_head_lost = found.is_none();
         // Without the head there is no telling which parts had been cleaned away.
         let is_wanted = |part: &Part| !part.is_intact() || (is_head_lost && part.is_stub());
         let (mut is_final, mut is_shared) = (true, false);
-        while let Some(answer) = answers.next().await {
-            is_final &= answer.is_some();
+        while let Some((answer, is_member)) = answers.next().await {
+            is_final &= answer.is_some() || !is_member;
             let copy = answer.and_then(|answer| Entry::from_wire(answer.into_inner().entry?));
             let Some(copy) = copy.filter(|copy| copy.id.index == index) else { continue };
             is_shared = true;
@@ -156,12 +156,14 @@ impl Repairer {
         Restored { entry: found, is_final, is_shared }
     }
 
-    fn addresses(&self) -> BTreeSet<String> {
+    /// Whom to ask, and whether each is a member. The silence of one that is not means nothing.
+    fn addresses(&self) -> BTreeMap<String, bool> {
         let machine = self.store.machine();
-        let members =
-            machine.applied.membership.iter().flat_map(|membership| &membership.addresses);
-        let others = members.filter(|(id, _)| **id != self.own_id).map(|(_, address)| address);
-        others.chain(&self.seeds).cloned().collect()
+        let membership = machine.applied.membership.as_ref();
+        let seeds = self.seeds.iter().map(|seed| (seed.clone(), membership.is_none()));
+        let members = membership.iter().flat_map(|membership| &membership.addresses);
+        let others = members.filter(|(id, _)| **id != self.own_id);
+        seeds.chain(others.map(|(_, address)| (address.clone(), true))).collect()
     }
 }
 

@@ -121,7 +121,7 @@ async fn a_rate_limit_slows_the_holder_and_loses_nothing() {
 
 #[tokio::test]
 async fn a_standby_takes_over_only_when_the_lease_lapses_or_is_released() {
-    const LEASE: Duration = Duration::from_millis(1500);
+    const LEASE: Duration = Duration::from_secs(3);
     let (_cluster, client, api) = start(3, GroupConfig::default()).await;
     api.put("s", &["a", "b"]).await;
     let request = AcquireGroupRequest { lease_ms: LEASE.as_millis() as u64, ..acquire("s", "g") };

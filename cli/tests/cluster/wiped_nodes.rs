@@ -139,7 +139,7 @@ async fn a_wiped_node_cannot_elect_one_that_missed_a_write() {
 
 #[tokio::test]
 async fn the_wiped_first_node_of_a_cluster_that_grew_founds_no_rival() {
-    let mut cluster = small_segments(1).start().await;
+    let mut cluster = small_segments(1).alone().start().await;
     cluster.add_node().await;
     cluster.add_node().await;
     let first = cluster.node(0);
@@ -155,7 +155,9 @@ async fn the_wiped_first_node_of_a_cluster_that_grew_founds_no_rival() {
 
 #[tokio::test]
 async fn a_follower_whose_disk_forgot_writes_is_reported_and_gets_them_again() {
-    let (cluster, _) = cluster_with_stream(3).await;
+    // Alone, so that no election comes between: only the leader that had the answer can tell.
+    let cluster = small_segments(3).alone().start().await;
+    cluster.client().await.ensure_stream("s").await.unwrap();
     let (leader, follower) = (cluster.leader().await, cluster.followers().await[0]);
     let old_copy = cluster.path("old-copy");
     follower.stop().await;

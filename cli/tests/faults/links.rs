@@ -13,7 +13,7 @@ use futures::future::join_all;
 use tokio::time::sleep;
 use tonic::Status;
 
-use crate::sandboxed::sandboxed;
+use crate::sandboxed::{sandboxed, sandboxed_alone};
 use crate::support::*;
 
 const BATCH_RECORDS: u64 = 10;
@@ -98,7 +98,7 @@ fn a_node_added_over_a_slow_link_catches_up_under_writes_and_trims() {
     const BACKLOG: u64 = 2000;
     const SLOW: Link = Link { delay: Duration::from_millis(40), bytes_per_second: Some(2 << 20) };
 
-    sandboxed(async |sandbox, dir| {
+    sandboxed_alone(async |sandbox, dir| {
         let (lab, client) = start(LabOptions { node_count: 4, ..three_nodes(dir) }, sandbox).await;
         let newcomer = &lab.nodes()[lab.others(&[lab.await_leader().await.unwrap()])[0]];
         client.remove_member(&newcomer.address()).await.unwrap();

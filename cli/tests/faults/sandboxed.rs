@@ -23,12 +23,25 @@ pub fn sandboxed(test: impl AsyncFnOnce(Sandbox, &Path)) {
 
 /// [`sandboxed`], with variables that the nodes inherit.
 pub fn sandboxed_with(variables: &[(&str, &str)], test: impl AsyncFnOnce(Sandbox, &Path)) {
+    run_in_sandbox(variables, 1, test);
+}
+
+/// [`sandboxed`], with no other lab running, for a test that must see no election.
+pub fn sandboxed_alone(test: impl AsyncFnOnce(Sandbox, &Path)) {
+    run_in_sandbox(&[], cores(), test);
+}
+
+fn run_in_sandbox(
+    variables: &[(&str, &str)],
+    turns: usize,
+    test: impl AsyncFnOnce(Sandbox, &Path),
+) {
     if let Some(sandbox) = Sandbox::claim().unwrap() {
         let dir = test_dir();
         block_on(test(sandbox, &dir));
         fs::write(dir.join(FINISHED), "").unwrap();
     } else if let Some(mut again) = this_test_in_a_sandbox() {
-        let (_turn, dir) = (take_turn(), empty_test_dir());
+        let (_turn, dir) = (take_turns(turns), empty_test_dir());
         let output = again.envs(variables.iter().copied()).output().unwrap();
         print!("{}", String::from_utf8_lossy(&[output.stderr, output.stdout].concat()));
         // The file shows that the name matched a test: running none is a success too.
@@ -60,10 +73,17 @@ pub fn block_on(test: impl Future<Output = ()>) {
 
 /// One lab to a core, so that they do not starve each other into elections.
 pub fn take_turn() -> SemaphorePermit<'static> {
-    static TURNS: LazyLock<Semaphore> =
-        LazyLock::new(|| Semaphore::new(thread::available_parallelism().map_or(1, usize::from)));
+    take_turns(1)
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+fn take_turns(count: usize) -> SemaphorePermit<'static> {
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    runtime.block_on(TURNS.acquire()).unwrap()
+    runtime.block_on(TURNS.acquire_many(count as u32)).unwrap()
 }
 
 pub fn empty_test_dir() -> PathBuf {

@@ -3,9 +3,13 @@
 use std::fs;
 
 use anyhow::anyhow;
+use tokio::sync::Mutex;
 
 use crate::sandboxed::{block_on, empty_test_dir, sandboxed, take_turn};
 use crate::support::run;
+
+/// Runs without a sandbox take their addresses from the process id, so these tests take turns.
+static LOOPBACK: Mutex<()> = Mutex::const_new(());
 
 fn assert_survives(seed: u64, nodes: u8, faults: &str) {
     sandboxed(async |sandbox, dir| {
@@ -39,7 +43,7 @@ fn five_nodes_survive_partitions_and_power_cuts() {
 
 #[test]
 fn without_root_a_run_does_what_it_can_and_names_the_rest() {
-    let (_turn, dir) = (take_turn(), empty_test_dir());
+    let (_loopback, _turn, dir) = (LOOPBACK.blocking_lock(), take_turn(), empty_test_dir());
     block_on(async {
         let run = run(5, 3, "kill,delay,power-loss,partition-leader", 5, &dir);
         let summary = run.execute(Err(anyhow!("this user is not root"))).await.unwrap();
@@ -52,7 +56,7 @@ fn without_root_a_run_does_what_it_can_and_names_the_rest() {
 
 #[test]
 fn a_run_that_could_inject_none_of_its_faults_fails() {
-    let (_turn, dir) = (take_turn(), empty_test_dir());
+    let (_loopback, _turn, dir) = (LOOPBACK.blocking_lock(), take_turn(), empty_test_dir());
     block_on(async {
         let run = run(6, 3, "power-loss", 1, &dir);
         let summary = run.execute(Err(anyhow!("this user is not root"))).await.unwrap();

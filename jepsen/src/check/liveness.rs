@@ -97,7 +97,8 @@ fn check_enough(facts: &Facts, verdict: &mut Verdict) {
 }
 
 /// The clients remove nothing, send nothing malformed, and only name offsets and sequence numbers
-/// that the cluster has confirmed. So each of these means that it forgot or garbled something.
+/// that the cluster has confirmed. Some node always has a good copy of the data. So each of these
+/// means that the cluster forgot or garbled something.
 fn is_impossible(failure: &Failure) -> bool {
     use Reason::*;
     match failure.reason {
@@ -113,6 +114,7 @@ fn is_impossible(failure: &Failure) -> bool {
                 | SequenceTooOld
                 | CommitConflict
                 | OffsetPastEnd
+                | DataDamaged
         ),
         // The SDK stops a read that skips or goes back, and has only these words to say so.
         None => failure.message.contains("broke the protocol"),

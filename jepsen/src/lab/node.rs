@@ -218,6 +218,11 @@ impl Node {
         Ok(self.open_log()?.write_all(line.as_bytes())?)
     }
 
+    /// All that it has logged, over every start.
+    pub fn log(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&std::fs::read(&self.log_path)?).into_owned())
+    }
+
     fn open_log(&self) -> Result<File> {
         let log = File::options().create(true).append(true).open(&self.log_path);
         log.with_context(|| format!("cannot open {}", self.log_path.display()))

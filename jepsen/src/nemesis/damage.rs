@@ -17,6 +17,7 @@ use crate::lab::Exit;
 
 /// No peer can supply what these hold.
 const UNMENDABLE_FILES: [&str; 2] = ["identity", "vote"];
+const FORGETFUL_FOLLOWER: &str = "lost entries that it acknowledged";
 
 /// The one node that may have damaged files.
 pub(super) struct Damage {
@@ -123,17 +124,37 @@ impl Nemesis<'_> {
         node.start().await
     }
 
-    /// Stops every node, and fails if one that was not damaged on purpose has damaged files.
+    /// Stops every node. Fails if one has damaged files even after time to repair them, or was seen
+    /// to forget what it had acknowledged, which the leader would otherwise mend unnoticed.
     pub async fn examine_nodes(&self) -> Result<()> {
-        let damaged = self.damaged_node();
+        self.await_repair().await?;
         for index in self.lab.everyone() {
             self.stop_node(index).await?;
         }
-        for index in self.lab.others(damaged.as_slice()) {
-            let node = &self.lab.nodes()[index];
-            if let Some(finding) = node.diagnose().await? {
-                bail!("{node} has damage that no fault explains: {}", finding.trim());
+        for node in self.lab.nodes() {
+            if let Some(line) = node.log()?.lines().find(|line| line.contains(FORGETFUL_FOLLOWER)) {
+                bail!("{node} reported: {line}");
             }
+            if node.data_dir().exists()
+                && let Some(finding) = node.diagnose().await?
+            {
+                bail!("{node} has damage that it should not: {}", finding.trim());
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a stopped node can be checked, and its scrub starts over each time, so the waits grow.
+    async fn await_repair(&self) -> Result<()> {
+        let Some(index) = self.damaged_node() else { return Ok(()) };
+        let node = &self.lab.nodes()[index];
+        for seconds in [2, 6, 18, 54] {
+            self.stop_node(index).await?;
+            if !node.data_dir().exists() || node.diagnose().await?.is_none() {
+                break;
+            }
+            node.start().await?;
+            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
         }
         Ok(())
     }

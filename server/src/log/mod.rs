@@ -43,7 +43,7 @@ use self::writer::{Edit, OnDurable, Order, Writer};
 use crate::disk::file::{self, Magic};
 use crate::disk::{Disk, blocking};
 use crate::error::{Error, IoContext, Result};
-use crate::pb::{LogId, LogMeta, Vote};
+use crate::pb::{LogId, LogMeta, Part, Vote};
 
 const META_FILE: &str = "vote";
 const META_MAGIC: Magic = Magic(b"FBAYVOTE");
@@ -315,8 +315,8 @@ impl Log {
     /// given the entry as found, parts unchecked, or `None` if the head is damaged, and it may block.
     /// Returns the size of the copy.
     ///
-    /// If an entry is still not whole after that, the file stays as it is: the failure to read it may
-    /// pass, and what is left of it may yet be of use.
+    /// A part that fails its checksum is copied as it is. But if a head or a part could not be read
+    /// at all, the file stays: the failure may pass, and the copy would lack what is there.
     pub async fn rewrite(
         &self,
         indexes: Range<u64>,
@@ -340,7 +340,8 @@ impl Log {
                     return Err(Error::Stopped("the log is closed".to_owned()));
                 }
                 let found = old.as_ref().and_then(|old| old.read(index, Load::AllParts));
-                match revise(index, found).filter(Entry::is_intact) {
+                let is_all_there = |entry: &Entry| !entry.parts.contains(&Part::lost());
+                match revise(index, found).filter(is_all_there) {
                     Some(entry) => new.append(&[entry], index)?,
                     None if index < shared.inner.lock().indexes().start => {}
                     None => return Err(Error::Unmended { path: new.path, index }),

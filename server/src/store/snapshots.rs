@@ -203,10 +203,10 @@ impl Store {
     /// is down, and applying waits meanwhile, so it is not checked each time. Its receiver checks it.
     pub fn snapshot(&self) -> Result<Option<(Applied, File)>> {
         let mut shelf = self.shelf.lock();
-        if shelf.checked.elapsed() > RECHECK_INTERVAL {
+        let [path, _] = snapshot_paths(&shelf.dir);
+        if shelf.checked.elapsed() > RECHECK_INTERVAL || !path.exists() {
             shelf.mend_snapshot()?;
         }
-        let [path, _] = snapshot_paths(&shelf.dir);
         shelf
             .snapshot
             .clone()

@@ -31,7 +31,9 @@ pub(super) struct Scrubber {
 
 impl Scrubber {
     pub async fn run(&mut self, node: &Node) -> Result<()> {
-        if self.due.is_none_or(|due| Instant::now() >= due) {
+        let now = Instant::now();
+        self.due = self.due.max(now.checked_sub(super::TICK));
+        while self.due.is_some_and(|due| due <= now) {
             self.check_next(node).await?;
         }
         for first_index in node.host.log.take_damaged() {
@@ -42,8 +44,9 @@ impl Scrubber {
         {
             self.damaged
                 .insert(first_index, (Instant::now() + wait, (2 * wait).min(PASS_INTERVAL)));
-            mend(node, first_index).await?;
-            self.damaged.remove(&first_index);
+            if mend(node, first_index).await? {
+                self.damaged.remove(&first_index);
+            }
         }
         Ok(())
     }
@@ -59,8 +62,8 @@ impl Scrubber {
             return blocking(move || store.scrub_checkpoints().and(store.index.verify())).await;
         };
         self.next_index = segment.indexes.start + 1;
-        self.due =
-            Some(Instant::now() + Duration::from_millis(1000 * segment.bytes / BYTES_PER_SECOND));
+        let cost = Duration::from_micros(1_000_000 * segment.bytes / BYTES_PER_SECOND);
+        self.due = self.due.map(|due| due + cost);
         let live = live_parts(node, &segment).await;
         let is_sound = move |index, number, part: &Part| {
             part.is_intact() && !is_missing(live.as_ref(), index, number, part)
@@ -82,8 +85,8 @@ fn is_missing(live: Option<&LiveParts>, index: u64, number: u32, part: &Part) ->
     part.is_stub() && live.is_some_and(|live| live.contains(index, number))
 }
 
-/// Rewrites a segment with what the peers can supply. It may be gone by now.
-async fn mend(node: &Node, first_index: u64) -> Result<()> {
+/// Rewrites a segment with what the peers can supply. Returns whether it is now whole, or gone.
+async fn mend(node: &Node, first_index: u64) -> Result<bool> {
     let log = &node.host.log;
     if log.sealed_segments().last().is_none_or(|last| last.indexes.end <= first_index) {
         log.roll().await?;
@@ -91,7 +94,7 @@ async fn mend(node: &Node, first_index: u64) -> Result<()> {
     let Some(segment) =
         log.sealed_segments().into_iter().find(|segment| segment.indexes.start == first_index)
     else {
-        return Ok(());
+        return Ok(true);
     };
     let live = live_parts(node, &segment).await;
     let (repairer, runtime, start_index) =
@@ -112,6 +115,12 @@ async fn mend(node: &Node, first_index: u64) -> Result<()> {
         found
     };
     log.rewrite(segment.indexes.clone(), revise).await?;
-    tracing::info!(entries = ?segment.indexes, "repaired a damaged segment");
-    Ok(())
+    let entries = segment.indexes;
+    let is_whole = !log.find_damage(entries.clone(), |_, _, part| part.is_intact()).await?;
+    if is_whole {
+        tracing::info!(?entries, "repaired a damaged segment");
+    } else {
+        tracing::error!(?entries, "a segment has damage of which no peer supplied a good copy");
+    }
+    Ok(is_whole)
 }

@@ -79,13 +79,19 @@ async fn from_peers(
     }
     let restored = node.repairer.restore(at.chunk.log_index, found, true).await;
     restored.entry.and_then(|entry| pick(at, &entry.without_damage())).ok_or_else(|| {
-        let others = if restored.is_final { "no other node has a good copy" } else { "no node that answers has a good copy" };
-        let message = format!(
-            "offsets {start} to {end} (exclusive) of stream {:?} are damaged on disk, and {others}; the \
-             rest of the stream can be read, from offset {end}",
-            stream.name
-        );
-        ApiError::new(Reason::DataDamaged, message).with_offsets(start..end)
+        let name = &stream.name;
+        let what = format!("offsets [{start}, {end}) of stream {name:?} are damaged on disk");
+        let error = if restored.is_final {
+            let message = format!(
+                "{what}, and no other node has a good copy; the rest can be read, from offset {end}"
+            );
+            ApiError::new(Reason::DataDamaged, message)
+        } else {
+            ApiError::unavailable(format!(
+                "{what}, and a node that may have a good copy does not answer; start it"
+            ))
+        };
+        error.with_offsets(start..end)
     })
 }
 
