@@ -55,10 +55,15 @@ async fn after_a_purge_a_wiped_node_catches_up_votes_leads_and_serves_all_that_i
 
     // This is staged before the trim point and committed after it, so the purge must stop short.
     let staging = api.open_with_timeout("staging", 3_600_000).await;
-    let mut retained = Vec::new();
+    let (mut retained, mut staged_index) = (Vec::new(), 0);
     for offset in 1..WRITTEN {
         if offset == TRIMMED - 16 {
+            // Checkpoints are taken a few times a second. Without this wait, a fast run might have
+            // none from before the staged record, and rightly purge nothing.
+            trim_to(&client, "s", offset).await;
+            purge_past(&cluster, early_index).await;
             api.append(&staging.stage(0, 0, [write("s", &["staged"])])).await.unwrap();
+            staged_index = log_end_index(&cluster).await - 1;
         }
         let value = noise(offset, 32 * KIB);
         api.append(&anonymous(write_records("s", [record(value.clone())]))).await.unwrap();
@@ -67,7 +72,12 @@ async fn after_a_purge_a_wiped_node_catches_up_votes_leads_and_serves_all_that_i
         }
     }
     trim_to(&client, "s", TRIMMED).await;
-    purge_past(&cluster, early_index).await;
+    let holds_the_rest = async || {
+        let members = cluster.status().await.members;
+        let mut starts = members.into_iter().map(|member| member.report.unwrap().log_start_index);
+        assert!(starts.all(|start| start <= staged_index), "purged past the staged record");
+    };
+    throughout(Duration::from_secs(1), holds_the_rest).await;
 
     let old_id = member_id(&cluster, wiped).await;
     wiped.wipe();

@@ -22,7 +22,7 @@ async fn assert_only_the_lost_rows_fail(node: &Node, end_offset: u64) {
     assert_serves(node, "s", LOST.end..end_offset).await;
 
     let output = node.cli(["read", "s"]).fails().await;
-    let range = format!("offsets {} to {}", LOST.start, LOST.end);
+    let range = format!("offsets [{}, {})", LOST.start, LOST.end);
     assert!(output.stderr.contains(&range) && output.stderr.contains("damaged"), "{output}");
 }
 

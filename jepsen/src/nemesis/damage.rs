@@ -127,8 +127,9 @@ impl Nemesis<'_> {
     /// Stops every node. Fails if one has damaged files even after time to repair them, or was seen
     /// to forget what it had acknowledged, which the leader would otherwise mend unnoticed.
     pub async fn examine_nodes(&self) -> Result<()> {
+        let examined = self.damaged_node();
         self.await_repair().await?;
-        for index in self.lab.everyone() {
+        for index in self.lab.others(examined.as_slice()) {
             self.stop_node(index).await?;
         }
         for node in self.lab.nodes() {
@@ -144,19 +145,20 @@ impl Nemesis<'_> {
         Ok(())
     }
 
-    /// Only a stopped node can be checked, and its scrub starts over each time, so the waits grow.
+    /// Stops the damaged node once it is sound, or has had its time. Only a stopped node can be
+    /// checked, and its scrub starts over each time, so the waits grow.
     async fn await_repair(&self) -> Result<()> {
         let Some(index) = self.damaged_node() else { return Ok(()) };
         let node = &self.lab.nodes()[index];
         for seconds in [2, 6, 18, 54] {
             self.stop_node(index).await?;
             if !node.data_dir().exists() || node.diagnose().await?.is_none() {
-                break;
+                return Ok(());
             }
             node.start().await?;
             tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
         }
-        Ok(())
+        self.stop_node(index).await
     }
 
     pub(super) fn has_unmendable_damage(&self) -> bool {

@@ -33,7 +33,7 @@ fn one_node_never_serves_its_final_read() {
     assert_flaw(&[NoProgress], |script, flaw| {
         let (stream, node) = ("s".into(), NODES[1].into());
         let call = Call::Read { stream, node, from: Origin::Start, is_final: true };
-        script.record(call, refused(Reason::DataDamaged));
+        script.record(call, refused(Reason::Unavailable));
         if !flaw {
             script.read("s", NODES[1], true);
         }
@@ -71,5 +71,14 @@ fn the_sdk_stops_a_read_that_skips() {
         let message = if flaw { "the server broke the protocol: a read went" } else { "no answer" };
         let failure = Failure { message: message.into(), ..Failure::default() };
         script.record(Call::Poll { stream: "s".into(), from: 0 }, Outcome::Fail(failure));
+    });
+}
+
+#[test]
+fn a_node_reports_data_as_lost_that_another_still_has() {
+    assert_flaw(&[ImpossibleError], |script, flaw| {
+        let (stream, node) = ("s".into(), NODES[1].into());
+        let call = Call::Read { stream, node, from: Origin::Start, is_final: false };
+        script.record(call, refused(if flaw { Reason::DataDamaged } else { Reason::Unavailable }));
     });
 }

@@ -26,6 +26,8 @@ use crate::node::Node;
 use crate::state::Outcome;
 
 const TICK: Duration = Duration::from_millis(250);
+/// A write that is pushed back asks for a trim at every entry that other streams apply.
+const TRIM_GAP: Duration = Duration::from_millis(5);
 /// After a failure, which is logged, a chore rests for this long.
 const REST: Duration = Duration::from_secs(2);
 /// A leader whose disk has been at one write for this long hands over.
@@ -51,6 +53,7 @@ async fn trim(node: Arc<Node>) {
         if node.leading_term().is_ok() {
             note("trimming", retention::trim(&node).await);
         }
+        sleep(TRIM_GAP).await;
     }
 }
 
