@@ -36,13 +36,14 @@ impl Cleaner {
             return Ok(());
         }
         // A pass reads the whole index, so it waits until enough has died since the last.
-        self.slack_bytes = self.slack_bytes.min(slack_bytes(node));
+        let slack_now = slack_bytes(node);
+        self.slack_bytes = self.slack_bytes.min(slack_now);
         let threshold = if is_short {
             1024 * 1024
         } else {
             (node.host.log.segment_bytes() / 2).max(node.host.log.bytes() / 100)
         };
-        if slack_bytes(node) - self.slack_bytes.min(slack_bytes(node)) >= threshold {
+        if slack_now - self.slack_bytes >= threshold {
             if is_short {
                 node.host.log.roll().await?;
             }
