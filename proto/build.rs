@@ -5,10 +5,12 @@ use std::{env, fs};
 
 use prost::Message;
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 8] = [
+    "forebay/v1/changes.proto",
     "forebay/v1/cluster.proto",
     "forebay/v1/errors.proto",
     "forebay/v1/groups.proto",
+    "forebay/v1/pipelines.proto",
     "forebay/v1/producers.proto",
     "forebay/v1/records.proto",
     "forebay/v1/streams.proto",

@@ -223,7 +223,7 @@ impl Client {
 }
 
 /// `page` takes a page token, and gives that page's items and the next token.
-async fn all_pages<T, Page>(page: impl Fn(String) -> Page) -> Result<Vec<T>>
+pub(crate) async fn all_pages<T, Page>(page: impl Fn(String) -> Page) -> Result<Vec<T>>
 where
     Page: Future<Output = Result<(Vec<T>, String)>>,
 {

@@ -39,6 +39,7 @@ mod admin;
 mod client;
 mod consumer;
 mod error;
+mod pipelines;
 mod producer;
 mod reader;
 mod record;

@@ -78,12 +78,11 @@ impl ApiError {
         use Reason::*;
         match self.reason() {
             InvalidRequest | MalformedBatch | LimitExceeded => Code::InvalidArgument,
-            StreamNotFound | GroupNotFound | ProducerNotFound | SchemaNotFound | MemberNotFound => {
-                Code::NotFound
-            }
+            StreamNotFound | GroupNotFound | ProducerNotFound | SchemaNotFound | MemberNotFound
+            | PipelineNotFound => Code::NotFound,
             AlreadyExists => Code::AlreadyExists,
             StreamReplaced | Fenced | SequenceReused | SequenceTooOld | TransactionTooLarge
-            | GroupHeld | GroupPaused | WrongCluster | MembershipRefused => {
+            | GroupHeld | GroupPaused | WrongCluster | MembershipRefused | OwnedByPipeline => {
                 Code::FailedPrecondition
             }
             SequenceGap | TransactionAborted | CommitConflict => Code::Aborted,

@@ -7,9 +7,12 @@ pub mod batch;
 mod codec;
 mod error;
 pub mod limits;
+mod pattern;
+pub mod pipeline;
 mod wire;
 
 pub use error::ApiError;
+pub use pattern::Pattern;
 
 /// The messages, clients and servers of package `forebay.v1`.
 #[allow(clippy::large_enum_variant)]

@@ -1,0 +1,26 @@
+//! Pipelines: the connectors, and the runtime that runs them. All of it uses the public SDK alone.
+//!
+//! - [`source`] and [`sink`] are the contracts that a connector keeps. `registry` finds one by URL.
+//! - [`runtime`] is a worker: it runs the tasks that the leader assigns, and restarts those that fail.
+//! - [`manage`] is the other side: creating, changing, waiting for and removing pipelines.
+//!
+//! The records between a source and a sink are defined in `proto/forebay/v1/changes.proto`.
+
+mod endpoint;
+mod error;
+mod file;
+pub mod json;
+pub mod manage;
+mod postgres;
+mod registry;
+pub mod runtime;
+mod selection;
+pub mod sink;
+pub mod source;
+mod table;
+
+pub use endpoint::{Endpoint, Options};
+pub use error::{Error, ErrorKind, Result};
+pub use forebay_client::proto::v1;
+pub use selection::Selection;
+pub use table::{Table, Tables};

@@ -1,0 +1,76 @@
+//! Which tables and columns a pipeline takes.
+
+use forebay_client::proto::Pattern;
+
+use crate::v1::{self, TableName};
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    tables: Vec<Pattern>,
+    excluded_tables: Vec<Pattern>,
+    excluded_columns: Vec<Pattern>,
+}
+
+impl Selection {
+    pub fn of_source(source: &v1::Source) -> Self {
+        Self {
+            tables: compile(&source.tables),
+            excluded_tables: compile(&source.exclude_tables),
+            excluded_columns: compile(&source.exclude_columns),
+        }
+    }
+
+    /// No pattern means every table.
+    pub fn of_tables(patterns: &[String]) -> Self {
+        Self { tables: compile(patterns), ..Self::default() }
+    }
+
+    pub fn has_table(&self, table: &TableName) -> bool {
+        let names = |patterns| any_matches(patterns, &[&table.namespace, &table.name]);
+        (self.tables.is_empty() || names(&self.tables)) && !names(&self.excluded_tables)
+    }
+
+    pub fn has_column(&self, table: &TableName, column: &str) -> bool {
+        !any_matches(&self.excluded_columns, &[&table.namespace, &table.name, column])
+    }
+}
+
+fn compile(patterns: &[String]) -> Vec<Pattern> {
+    patterns.iter().map(|pattern| Pattern::new(pattern)).collect()
+}
+
+/// Whether a pattern matches the last parts of a name: no more of them than it spells out, or `p*`
+/// would take every table of `public`. Fewer are tried too, since a part may hold a dot.
+fn any_matches(patterns: &[Pattern], parts: &[&str]) -> bool {
+    patterns.iter().any(|pattern| {
+        let most = parts.len().min(pattern.count('.') + 1);
+        (1..=most).any(|count| pattern.matches(&parts[parts.len() - count..].join(".")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(namespace: &str, name: &str) -> TableName {
+        TableName { namespace: namespace.into(), name: name.into() }
+    }
+
+    #[test]
+    fn patterns_name_tables_with_or_without_their_namespace() {
+        let selection = Selection::of_source(&v1::Source {
+            tables: vec!["p*".into(), "sales.*".into()],
+            exclude_tables: vec!["*_old".into()],
+            exclude_columns: vec!["people.ssn".into(), "sales.*.note".into(), "secret".into()],
+            ..v1::Source::default()
+        });
+        let has = |namespace, name| selection.has_table(&table(namespace, name));
+        assert!(has("public", "people") && has("sales", "orders") && has("sales", "a.b"));
+        assert!(!has("public", "orders") && !has("sales", "orders_old"));
+
+        let has = |namespace, name, column| selection.has_column(&table(namespace, name), column);
+        assert!(has("public", "people", "name") && has("public", "orders", "note"));
+        assert!(!has("hr", "people", "ssn") && !has("sales", "orders", "note"));
+        assert!(!has("public", "people", "secret"));
+    }
+}

@@ -1,0 +1,167 @@
+//! The contract of a sink.
+//!
+//! The runtime calls [`Sink::open`], then [`Session::write`] with changes in stream order, and
+//! [`Session::commit`] only where a source transaction ends. After any error it drops the session,
+//! which must then discard what it has not committed, and opens another.
+//!
+//! A sink is exactly once in one of two ways:
+//!
+//! - It stores the [`Progress`] in its target, in the same transaction as the changes, and only if
+//!   no later [`Holder`] has opened it. `open` gives it back.
+//! - It has two phases. `commit` makes the changes durable but unseen, and returns a handle. The
+//!   runtime records that with the group's offset, which a replaced holder cannot do, and then calls
+//!   [`Session::publish`]. `open` publishes the recorded handle if that was left undone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use forebay_client::StoredRecord;
+use prost::Message;
+
+use crate::v1::{Change, Operation, Problem};
+use crate::{Error, ErrorKind, Result, Table, Tables};
+
+/// A connector's constructor makes one from its URL and options, without any I/O.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Lists all that would keep the sink from working. It changes nothing.
+    async fn check(&self) -> Result<Vec<Problem>>;
+
+    /// Shuts out earlier holders, and tells how far the target has got: `None` if this sink has never
+    /// committed there. A sink with two phases returns [`Holder::recorded`].
+    async fn open(&self, holder: Holder) -> Result<(Box<dyn Session>, Option<Progress>)>;
+
+    /// Removes what the sink keeps in the target for its own use, and leaves the data.
+    async fn clean_up(&self) -> Result<()>;
+}
+
+/// One holder's writing. A call may be cancelled, and the session is then dropped.
+#[async_trait]
+pub trait Session: Send {
+    /// Adds changes to the open target transaction, which may grow to any size. For a change that the
+    /// target will not take, return [`Delivery::refused`].
+    async fn write(&mut self, deliveries: &[Delivery]) -> Result<()>;
+
+    /// Makes all that was written durable, which may be nothing. Returns a handle of at most 64 KiB
+    /// if there is something to publish.
+    async fn commit(&mut self, progress: &Progress) -> Result<Option<Bytes>>;
+
+    /// Makes the last commit seen. Its handle has been recorded.
+    async fn publish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// A seek has made the next change not follow the last one committed, so from here on the target
+    /// may lack rows or already have them. It comes before the first write.
+    async fn jump(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How much to gather in one commit. By default that is whatever has arrived.
+    fn gathering(&self) -> Gathering {
+        Gathering::default()
+    }
+}
+
+/// A commit comes at the first end of a transaction after either is reached, or when someone waits
+/// for the sink.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gathering {
+    pub time: Duration,
+    /// Of the changes as the stream has them, before compression.
+    pub bytes: u64,
+}
+
+/// Which sink this is. It never changes.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub pipeline: String,
+    pub sink: String,
+    /// 32 hex digits that no other sink has, in any cluster. What the sink stores goes under it.
+    pub id: String,
+}
+
+/// One run of a sink's task.
+pub struct Holder {
+    pub stream_id: String,
+    /// Above that of every earlier holder with the same `stream_id`.
+    pub generation: u64,
+    /// What the group last recorded. For a sink that stores its own progress, it may be behind.
+    pub recorded: Option<Progress>,
+    /// The handle that was recorded with it.
+    pub handle: Option<Bytes>,
+    /// For the schemas of which the sink has stored only the ids.
+    pub tables: Tables,
+}
+
+/// How far a sink has got. It stores all of it, and only the runtime reads it.
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Progress {
+    #[prost(string, tag = "1")]
+    pub stream_id: String,
+    /// The target has every change before this offset.
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+    /// The group's, when it was acquired.
+    #[prost(uint64, tag = "3")]
+    pub seek_count: u64,
+    /// The parked changes before this offset of their own stream have been replayed.
+    #[prost(uint64, tag = "4")]
+    pub replayed: u64,
+}
+
+/// A change whose operation is known, and whose rows have been checked to fit its table.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub offset: u64,
+    pub change: Change,
+    /// Absent only for COPY_COMPLETE.
+    pub table: Option<Arc<Table>>,
+    /// For a SCHEMA_CHANGE of a table that existed.
+    pub previous: Option<Arc<Table>>,
+    /// It was parked, and comes out of order. Apply it as during a copy: the row may be missing, or
+    /// there already.
+    pub is_replay: bool,
+}
+
+impl Delivery {
+    /// Decodes a record of a pipeline's stream.
+    pub async fn decode(record: StoredRecord, tables: &mut Tables) -> Result<Self> {
+        let offset = record.offset;
+        let decode = async {
+            let change = Change::decode(record.value)
+                .map_err(|error| Error::stop(format!("it is not a change ({error})")))?;
+            let table = match change.operation() {
+                Operation::Unspecified => {
+                    return Err(Error::stop("it is not a change that this version knows"));
+                }
+                Operation::CopyComplete => None,
+                _ => Some(tables.get(&change.schema_id).await?),
+            };
+            table.iter().try_for_each(|table| table.check(&change))?;
+            let previous = match change.previous_schema_id.as_str() {
+                "" => None,
+                schema_id => Some(tables.get(schema_id).await?),
+            };
+            Ok(Self { offset, change, table, previous, is_replay: false })
+        };
+        decode.await.map_err(|error| error.context(format_args!("the record at offset {offset}")))
+    }
+
+    /// The error for this change, with its offset, table and key in front of `cause`.
+    pub fn refused(&self, cause: impl std::fmt::Display) -> Error {
+        let operation = self.change.operation().as_str_name().trim_start_matches("OPERATION_");
+        let mut what = format!("{operation} at offset {}", self.offset);
+        if let Some(table) = &self.table {
+            what = format!("{what} of table {}", table.subject());
+            if let Some(row) = self.change.before.as_ref().or(self.change.after.as_ref()) {
+                what = format!("{what}, key {}", table.describe_key(row));
+            }
+        }
+        let mut error = Error::stop(cause).context(what);
+        error.kind = ErrorKind::Refused { offset: self.offset };
+        error
+    }
+}

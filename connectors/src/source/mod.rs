@@ -1,0 +1,79 @@
+//! The contract of a source.
+//!
+//! [`Source::run`] resumes from [`Capture::position`] and writes each source transaction as one
+//! [`Transaction`], with the position after it. Position, state and records commit together, so a
+//! source that is started again finds exactly what the stream holds. It lets its database drop a
+//! part of its log only once [`Capture::durable`] has passed that part.
+//!
+//! `run` is cancelled at any point when the task stops, so what it spawns must end when dropped.
+
+mod copy_gate;
+mod limiter;
+mod state;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::{mpsc, watch};
+
+pub use self::copy_gate::CopyGate;
+pub(crate) use self::limiter::Limiter;
+pub use self::writer::{Transaction, Writer};
+pub use crate::runtime::{CatchUp, Reporter};
+use crate::v1::{CopyRequest, Problem};
+use crate::{Result, Selection, Tables};
+
+/// A connector's constructor makes one from its URL, options and [`Settings`], without any I/O.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Lists all that would keep the source from working. It changes nothing.
+    async fn check(&self) -> Result<Vec<Problem>>;
+
+    /// Captures until it fails or is cancelled.
+    async fn run(&self, capture: Capture) -> Result<Infallible>;
+
+    /// Removes all that `run` created in the database, and nothing that it adopted.
+    async fn clean_up(&self) -> Result<()>;
+}
+
+/// What a pipeline asks of any source. A change of it restarts the task.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub pipeline: String,
+    /// 32 hex digits that no other pipeline has, in any cluster.
+    pub pipeline_id: String,
+    pub selection: Selection,
+    /// Whether to copy the rows that exist when capture first starts.
+    pub copy: bool,
+    /// Where capture first starts, in the source's own terms.
+    pub start_at: Option<String>,
+}
+
+/// All that one run of a source works with.
+pub struct Capture {
+    /// As of the last commit; `None` if there has been none.
+    pub position: Option<Bytes>,
+    /// As of the last commit. It is for what changes seldom and may be large, such as the list of
+    /// tables. See [`Transaction::set_state`].
+    pub state: BTreeMap<String, Bytes>,
+    /// The schemas that the stream has.
+    pub tables: Tables,
+    pub writer: Writer,
+    /// The `mark` of the latest durable commit of this run, and 0 before the first.
+    pub durable: watch::Receiver<u64>,
+    /// Take each whose id is above the last that was committed to, which the source keeps itself.
+    /// Here `sinks` has ids, for `Change.only_for`.
+    ///
+    /// A new sink skips all until the first record that names it. So the COPY_BEGIN of every table
+    /// of a request goes in one transaction, and with no table a COPY_COMPLETE names the sinks.
+    pub copy_requests: watch::Receiver<Vec<CopyRequest>>,
+    /// Answer each with [`Writer::caught_up`], once all is committed that the database had committed
+    /// when it was received, all copy requests are taken, and no copy is left.
+    pub catch_ups: mpsc::Receiver<CatchUp>,
+    pub copy_gate: CopyGate,
+    /// Call [`Reporter::running`] once changes are being captured.
+    pub reporter: Reporter,
+}
