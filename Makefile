@@ -18,7 +18,7 @@ demo:
 # Every test. ARGS go to `cargo test`: make test ARGS="--test cluster retries"
 test: planted
 	@$(ON_DISK) FOREBAY_PLANTED_BINARY="$(TARGET_DIR)/debug/forebay-planted" \
-		scripts/with rocksdb grpcurl lab -- scripts/test $(ARGS)
+		scripts/with rocksdb grpcurl lab postgres -- scripts/test $(ARGS)
 
 # The server with bugs that the fault harness must catch. It is moved aside, so that it cannot pass
 # for the real one.

@@ -1,4 +1,4 @@
-//! Runs real Forebay nodes on loopback for tests, the demo and the benchmarks. It owns their
+//! Runs real Forebay nodes and PostgreSQL servers for tests, demos and benchmarks. It owns their
 //! processes, addresses, directories and logs, and knows the product only from the outside.
 //!
 //! Whatever goes wrong here fails the caller, so functions panic instead of returning errors, and
@@ -22,6 +22,7 @@ mod address;
 mod cli;
 mod cluster;
 mod node;
+mod postgres;
 mod turn;
 mod wait;
 
@@ -29,5 +30,8 @@ pub use address::Address;
 pub use cli::{Cli, Output, Running};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use node::Node;
+pub use postgres::{
+    Bank, Case, Difference, Postgres, PostgresBuilder, assert_mirrored, differences,
+};
 pub use rustix::process::Signal;
 pub use wait::{DEADLINE, eventually, eventually_within, until, within};

@@ -1,0 +1,139 @@
+//! PostgreSQL's programs, the account that runs a server, and a server's processes.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, geteuid, kill_process, waitid};
+use tempfile::TempDir;
+
+use crate::DEADLINE;
+
+const NOBODY: u32 = 65_534;
+
+pub(super) fn program(name: &str) -> PathBuf {
+    let newest_debian = || {
+        let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
+        let servers = versions.filter(|version| version.path().join("bin/postgres").exists());
+        let newest =
+            servers.max_by_key(|version| version.file_name().to_str()?.parse::<u32>().ok());
+        Some(newest?.path().join("bin"))
+    };
+    let directory = env::var_os("FOREBAY_POSTGRES_BIN").map(PathBuf::from).or_else(newest_debian);
+    directory.unwrap_or_default().join(name)
+}
+
+/// Whom a server runs as, if not as us. PostgreSQL refuses root.
+#[derive(Debug)]
+pub(super) struct Account(Option<u32>);
+
+impl Account {
+    pub(super) fn for_servers() -> Self {
+        Self(geteuid().is_root().then_some(NOBODY))
+    }
+
+    pub(super) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        if let Some(id) = self.0 {
+            command.uid(id).gid(id);
+        }
+        command.current_dir("/").stdin(Stdio::null());
+        command
+    }
+
+    /// The usual place may be under root's home, which is closed to others.
+    pub(super) fn temporary_directory(&self) -> TempDir {
+        let usual = env::temp_dir();
+        let test = self.command("test").arg("-x").arg(&usual).status();
+        let reachable = test.is_ok_and(|status| status.success());
+        let parent = if reachable { usual } else { "/var/tmp".into() };
+        let directory = TempDir::with_prefix_in("postgres-", parent).expect("a directory");
+        chown(directory.path(), self.0, self.0).expect("the directory is ours");
+        directory
+    }
+
+    pub(super) fn write(&self, path: &Path, content: &[u8]) {
+        fs::write(path, content)
+            .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o600)))
+            .and_then(|()| chown(path, self.0, self.0))
+            .unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
+    }
+}
+
+/// The parent of a server's processes. Dropping it ends them all.
+#[derive(Debug)]
+pub(super) struct Postmaster(Child);
+
+impl Postmaster {
+    pub(super) fn spawn(account: &Account, data_dir: &Path, log: &Path) -> Self {
+        let log = File::options().create(true).append(true).open(log).expect("a log");
+        let mut command = account.command(program("postgres"));
+        command.arg("-D").arg(data_dir).stdout(Stdio::null()).stderr(log);
+        Self(command.spawn().expect("postgres runs"))
+    }
+
+    /// Asks as pg_ctl does, which works whoever is allowed to connect.
+    pub(super) fn is_ready(&self, data_dir: &Path) -> bool {
+        let file = fs::read_to_string(data_dir.join("postmaster.pid")).unwrap_or_default();
+        let lines: Vec<_> = file.lines().map(str::trim).collect();
+        lines.first() == Some(&self.0.id().to_string().as_str()) && lines.get(7) == Some(&"ready")
+    }
+
+    pub(super) fn has_ended(&mut self) -> bool {
+        self.0.try_wait().expect("the server is our child").is_some()
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) {
+        assert!(!self.has_ended(), "PostgreSQL ended by itself");
+        kill_process(Pid::from_child(&self.0), signal).expect("the server is our child");
+    }
+
+    /// Each child leads a session of its own, so they are killed one by one. Meanwhile the parent
+    /// is frozen: it starts no more, and reaps none, so their ids cannot pass to other processes.
+    pub(super) fn kill(mut self) {
+        let parent = Pid::from_child(&self.0);
+        self.signal(Signal::STOP);
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(parent), options).expect("the server is our child");
+        let children = live_children(parent);
+        for &child in &children {
+            kill_process(child, Signal::KILL).expect("a child of our child");
+        }
+        // A new server refuses to start while any of them has the shared memory.
+        let started = Instant::now();
+        while !live_children(parent).is_empty() && started.elapsed() < DEADLINE {
+            thread::sleep(Duration::from_millis(2));
+        }
+        self.signal(Signal::KILL);
+        self.0.wait().expect("the server is our child");
+    }
+}
+
+impl Drop for Postmaster {
+    /// An immediate shutdown, unlike a kill, gives the shared memory back.
+    fn drop(&mut self) {
+        if !self.has_ended() {
+            // Both fail only if the child is gone already.
+            let _ = kill_process(Pid::from_child(&self.0), Signal::QUIT);
+            let _ = self.0.wait();
+        }
+    }
+}
+
+fn live_children(parent: Pid) -> Vec<Pid> {
+    let parent = parent.as_raw_nonzero().to_string();
+    let processes = fs::read_dir("/proc").expect("Linux has /proc").flatten();
+    let children = processes.filter_map(|process| {
+        let id = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read_to_string(process.path().join("stat")).ok()?;
+        // The state and the parent follow a name in brackets, which may have spaces.
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        (fields.next()? != "Z" && fields.next()? == parent).then_some(id)
+    });
+    children.collect()
+}
