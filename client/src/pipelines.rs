@@ -57,7 +57,9 @@ impl Client {
         let errand = Errand { id: request_id(), ..errand };
         loop {
             let rpc = rpc!(PipelinesClient::run_errand);
-            if let Some(result) = self.transport.call(Call::Query, errand.clone(), rpc).await?.result {
+            if let Some(result) =
+                self.transport.call(Call::Query, errand.clone(), rpc).await?.result
+            {
                 return Ok(result);
             }
         }

@@ -144,7 +144,8 @@ impl Tables {
         if let Some(table) = self.by_schema_id.get(schema_id) {
             return Ok(table.clone());
         }
-        let Schema { id, definition } = Box::pin(self.client.schema(&self.stream, schema_id)).await?;
+        let Schema { id, definition } =
+            Box::pin(self.client.schema(&self.stream, schema_id)).await?;
         let schema = TableSchema::decode(definition)
             .map_err(|error| Error::stop(format!("schema {id:?} is not a table's: {error}")))?;
         let table = Table::with_id(id.clone(), schema)?;

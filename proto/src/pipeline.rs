@@ -39,7 +39,8 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), ApiError> {
 /// error quotes the URL.
 pub fn split_password(url: &str) -> Result<(String, Option<&str>), ApiError> {
     let is_scheme = |scheme: &str| {
-        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+')
+        !scheme.is_empty()
+            && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+')
     };
     let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) else {
         return Err(ApiError::invalid(
@@ -54,8 +55,11 @@ pub fn split_password(url: &str) -> Result<(String, Option<&str>), ApiError> {
         ));
     }
     let credentials = authority.rsplit_once('@');
-    let (mut clean, mut password) = match credentials.map(|(who, host)| (who.split_once(':'), host)) {
-        Some((Some((user, password)), host)) => (format!("{scheme}://{user}@{host}"), Some(password)),
+    let (mut clean, mut password) = match credentials.map(|(who, host)| (who.split_once(':'), host))
+    {
+        Some((Some((user, password)), host)) => {
+            (format!("{scheme}://{user}@{host}"), Some(password))
+        }
         _ => (format!("{scheme}://{authority}"), None),
     };
     let (path, query) = tail.split_once('?').unwrap_or((tail, ""));

@@ -15,6 +15,7 @@ mod api;
 mod cluster;
 mod config;
 mod disk;
+mod dispatch;
 mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -35,4 +36,4 @@ mod upkeep;
 
 pub use config::Config;
 pub use error::Error;
-pub use serve::serve;
+pub use serve::{Addresses, serve};

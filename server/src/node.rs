@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::admission::Admission;
 use crate::cluster::Lane;
+use crate::dispatch::Dispatcher;
 use crate::error::Result;
 use crate::host::Host;
 use crate::leases::Leases;
@@ -39,6 +40,7 @@ pub(crate) struct Node {
     pub repairer: Arc<Repairer>,
     pub admission: Admission,
     pub leases: Leases,
+    pub dispatcher: Mutex<Dispatcher>,
     pub read_budget: Semaphore,
     /// Held for a change of members or of leader.
     pub membership_turn: tokio::sync::Mutex<()>,
@@ -75,6 +77,7 @@ impl Node {
             repairer,
             admission: Admission::default(),
             leases: Leases::default(),
+            dispatcher: Mutex::default(),
             read_budget: Semaphore::new(READ_BUDGET_BYTES),
             membership_turn: tokio::sync::Mutex::default(),
             caught_up: Mutex::default(),

@@ -29,10 +29,23 @@ const HANDOVER_DEADLINE: Duration = Duration::from_secs(5);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 
+/// Where a node can be reached.
+#[derive(Clone, Debug)]
+pub struct Addresses {
+    pub bound: SocketAddr,
+    /// What the other nodes call it.
+    pub advertised: String,
+}
+
 /// Runs a node until `shutdown` completes or it meets a fault that it cannot go on after.
 ///
-/// On shutdown a leader first hands over to another voter.
-pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result<()> {
+/// `on_start` is called once the node knows its address. On shutdown a leader first hands over to
+/// another voter.
+pub async fn serve(
+    config: Config,
+    shutdown: impl Future<Output = ()>,
+    on_start: impl FnOnce(Addresses),
+) -> Result<()> {
     let config = config.checked()?;
     let open = move || DataDir::open_or_create(&config.data_dir).map(|dir| (config, dir));
     let (config, dir) = blocking(open).await?;
@@ -71,7 +84,7 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
         () = shutdown => Ok(()),
         // The log's own account comes first: Raft only learns of its failure at second hand.
         error = host.log.stopped() => Err(error),
-        error = run(&host, bound, &slot) => error,
+        error = run(&host, bound, on_start, &slot) => error,
     };
     host.draining.cancel();
     let node = slot.borrow().clone();
@@ -100,9 +113,11 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
 async fn run(
     host: &Arc<Host>,
     bound: SocketAddr,
+    on_start: impl FnOnce(Addresses),
     slot: &watch::Sender<Option<Arc<Node>>>,
 ) -> Result<()> {
     let address = bootstrap::own_address(host, bound).await?;
+    on_start(Addresses { bound, advertised: address.clone() });
     bootstrap::find_cluster(host, &address).await?;
     let node = Arc::new(Node::start(host.clone(), address).await?);
     slot.send_replace(Some(node.clone()));

@@ -1,11 +1,26 @@
+//! The runtime: a worker, which runs the tasks and errands that the leader assigns to it.
+//!
+//! `worker` keeps in step with the leader. It gives each task a `task` supervisor, which starts the
+//! `source` or `sink` again whenever it fails.
+
+mod errand;
 mod report;
-pub use report::Reporter;
-pub struct CatchUp(tokio::sync::oneshot::Sender<Vec<crate::v1::Problem>>);
-impl CatchUp {
-    /// Whether the asker has given up.
-    pub fn is_abandoned(&self) -> bool { self.0.is_closed() }
-    pub(crate) fn answer(self, problems: Vec<crate::v1::Problem>) { _ = self.0.send(problems); }
-}
-pub(crate) fn unless<T>(reason: forebay_client::Reason, result: forebay_client::Result<T>) -> crate::Result<Option<T>> {
-    match result { Err(error) if error.reason() == Some(reason) => Ok(None), result => Ok(Some(result?)) }
+mod sink;
+mod source;
+mod task;
+mod worker;
+
+use forebay_client::Reason;
+
+pub use self::report::Reporter;
+pub use self::task::CatchUp;
+pub use self::worker::{THREAD_NAME, WorkerConfig, run_worker};
+use crate::Result;
+
+/// The result of a call, or `None` if it failed for this reason.
+pub(crate) fn unless<T>(reason: Reason, result: forebay_client::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.reason() == Some(reason) => Ok(None),
+        result => Ok(Some(result?)),
+    }
 }

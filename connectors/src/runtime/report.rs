@@ -83,8 +83,8 @@ impl Reporter {
         report.last_error_time_us = i64::try_from(now.as_micros()).unwrap_or(i64::MAX);
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.0.lock().report.state() == TaskState::Running
+    pub(super) fn is(&self, state: TaskState) -> bool {
+        self.0.lock().report.state() == state
     }
 
     pub(super) fn report(&self) -> TaskReport {

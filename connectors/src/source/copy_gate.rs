@@ -45,7 +45,8 @@ impl CopyGate {
             let groups = self.client.groups(&self.stream).await?;
             let members = self.client.cluster_status().await?.members;
             let lag = groups.iter().map(|group| group.lag).max();
-            let free = members.iter().filter_map(|m| Some(m.report.as_ref()?.disk_free_bytes)).min();
+            let free =
+                members.iter().filter_map(|m| Some(m.report.as_ref()?.disk_free_bytes)).min();
             let allowed = allowance(&stream, lag, free.unwrap_or(u64::MAX));
             let waiting = "the copy waits for the sinks, as unread records take half of the buffer";
             self.reporter.warn("copy room", allowed.is_none().then(|| waiting.to_owned()));

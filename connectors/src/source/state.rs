@@ -76,7 +76,8 @@ impl State {
     }
 
     pub async fn rewrite(&mut self, producer: &Producer) -> Result<()> {
-        let records = self.map.iter().map(|(key, value)| Record::new(value.clone()).key(key.clone()));
+        let records =
+            self.map.iter().map(|(key, value)| Record::new(value.clone()).key(key.clone()));
         let ack = producer.commit(Commit::new().records(&self.stream, records)).await?.await?;
         if let Some(offsets) = ack.offsets(&self.stream) {
             self.client.seek_group(&self.stream, GROUP, Place::Offset(offsets.start)).await?;

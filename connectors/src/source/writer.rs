@@ -74,7 +74,12 @@ impl Writer {
 
     /// Queues the transaction, which may be empty, with the `position` after it: a few hundred bytes
     /// at most, for it goes with every commit. `mark` comes back in `Capture::durable`.
-    pub async fn commit(&mut self, transaction: Transaction, position: Bytes, mark: u64) -> Result<()> {
+    pub async fn commit(
+        &mut self,
+        transaction: Transaction,
+        position: Bytes,
+        mark: u64,
+    ) -> Result<()> {
         let Transaction { held, staged, edits, .. } = transaction;
         let mut commit = Commit::new().position(position);
         if !held.is_empty() {

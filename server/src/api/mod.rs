@@ -9,6 +9,7 @@ mod filter;
 mod gate;
 mod groups;
 mod pacer;
+mod pipelines;
 mod producers;
 mod read;
 mod request;
@@ -22,6 +23,7 @@ use axum::routing::get;
 use forebay_proto::limits::MAX_REQUEST_BYTES;
 use forebay_proto::v1::cluster_server::ClusterServer;
 use forebay_proto::v1::groups_server::GroupsServer;
+use forebay_proto::v1::pipelines_server::PipelinesServer;
 use forebay_proto::v1::producers_server::ProducersServer;
 use forebay_proto::v1::streams_server::StreamsServer;
 use tonic::server::NamedService;
@@ -44,9 +46,10 @@ type Answer<T> = Result<Response<T>, Status>;
 #[derive(Clone, Copy)]
 struct Api;
 
-const SERVICES: [&str; 4] = [
+const SERVICES: [&str; 5] = [
     <ClusterServer<Api> as NamedService>::NAME,
     <GroupsServer<Api> as NamedService>::NAME,
+    <PipelinesServer<Api> as NamedService>::NAME,
     <ProducersServer<Api> as NamedService>::NAME,
     <StreamsServer<Api> as NamedService>::NAME,
 ];
@@ -66,6 +69,7 @@ pub(crate) fn routes(
     let peers = PeerService { host: host.clone(), node: node.clone() };
     let grpc = Routes::new(ClusterServer::new(Api))
         .add_service(GroupsServer::new(Api))
+        .add_service(PipelinesServer::new(Api))
         .add_service(ProducersServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(StreamsServer::new(Api))
         .add_service(PeerServer::new(peers).max_decoding_message_size(MAX_MESSAGE_BYTES))

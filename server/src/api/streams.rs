@@ -25,13 +25,7 @@ impl Streams for Api {
         let (node, request) = unpack(request)?;
         let key = request_key("CreateStream", &request.request_id, &request);
         let name = stream_ref(&node, request.stream, "")?.name;
-        let config = request.config.unwrap_or_default();
-        let create = CreateStream {
-            name: name.clone(),
-            keep_ms: config.keep_ms.unwrap_or(DEFAULT_KEEP_MS),
-            max_bytes: config.max_bytes.unwrap_or(0),
-            drop_oldest: drop_oldest(&config)?.unwrap_or(false),
-        };
+        let create = creation(name.clone(), request.config)?;
         let number = node.execute(key, Kind::CreateStream(create)).await?;
         Ok(look_up(&node, &StreamRef { name, number }).map_err(ApiError::in_doubt)?)
     }
@@ -112,6 +106,16 @@ impl Streams for Api {
             move || store.index.schema(number, &id).map(|definition| v1::Schema { id, definition });
         Ok(Response::new(blocking(fetch).await.map_err(ApiError::from)?))
     }
+}
+
+pub(super) fn creation(name: String, config: Option<v1::StreamConfig>) -> Outcome<CreateStream> {
+    let config = config.unwrap_or_default();
+    Ok(CreateStream {
+        name,
+        keep_ms: config.keep_ms.unwrap_or(DEFAULT_KEEP_MS),
+        max_bytes: config.max_bytes.unwrap_or(0),
+        drop_oldest: drop_oldest(&config)?.unwrap_or(false),
+    })
 }
 
 fn drop_oldest(config: &v1::StreamConfig) -> Outcome<Option<bool>> {

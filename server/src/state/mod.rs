@@ -1,4 +1,4 @@
-//! The state machine: streams, groups, producers and open transactions.
+//! The state machine: streams, groups, producers, pipelines and open transactions.
 //!
 //! [`State::apply`] is a pure function of the state, a command and the command's log index. It has
 //! no clock and does no I/O, and it never sees a payload. What it wants kept outside the state, it
@@ -14,6 +14,7 @@ mod append;
 mod groups;
 #[cfg(test)]
 mod model_test;
+mod pipelines;
 mod producers;
 mod streams;
 #[cfg(test)]
@@ -35,16 +36,17 @@ const REMEMBERED_REQUESTS: usize = 4096;
 const MAX_STREAMS: usize = 100_000;
 const MAX_GROUPS: usize = 100_000;
 const MAX_PRODUCERS: usize = 100_000;
+const MAX_PIPELINES: usize = 1000;
 const MAX_SCHEMAS: usize = 1_000_000;
 const MAX_OPEN_TRANSACTIONS: usize = 64;
 const MAX_TRANSACTION_STREAMS: usize = 256;
-/// Positions, group states and filters live in memory, so they are bounded together too.
+/// Positions, group states, filters and pipelines live in memory, so they are bounded together too.
 const MAX_OPAQUE_BYTES: usize = 64 * 1024 * 1024;
 
 /// The answer to a command that succeeded.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Reply {
-    /// With the stream number, epoch or generation that the command made, or else 0.
+    /// With the stream number, epoch, generation or revision that the command made, or else 0.
     Done(u64),
     Appended(Answer),
 }
@@ -92,16 +94,24 @@ impl State {
             }
             Kind::CreateStream(create) => self.create_stream(create),
             Kind::UpdateStream(update) => self.update_stream(&update),
-            Kind::DeleteStream(stream) => self.delete_stream(&stream, effects),
+            Kind::DeleteStream(stream) => {
+                self.check_unowned(&stream.name, None)?;
+                self.delete_stream(&stream, effects)
+            }
             Kind::CreateGroup(create) => self.create_group(create).map(|()| 0),
             Kind::UpdateGroup(update) => self.update_group(update, effects).map(|()| 0),
             Kind::SeekGroup(seek) => self.seek_group(&seek, effects),
-            Kind::DeleteGroup(group) => self.delete_group(&group, effects).map(|()| 0),
+            Kind::DeleteGroup(group) => {
+                self.check_unowned(&group.stream_ref().name, Some(&group.name))?;
+                self.delete_group(&group, effects).map(|()| 0)
+            }
             Kind::AcquireGroup(acquire) => self.acquire_group(acquire, effects),
             Kind::ReleaseGroup(release) => self.release_group(&release, effects).map(|()| 0),
             Kind::OpenProducer(open) => self.open_producer(index, open),
             Kind::DeleteProducer(delete) => self.delete_producer(&delete).map(|()| 0),
             Kind::AbortTransaction(abort) => Ok(self.abort_if_unchanged(&abort).into()),
+            Kind::PutPipeline(put) => self.put_pipeline(put, effects),
+            Kind::DeletePipeline(delete) => self.delete_pipeline(&delete.name, effects).map(|()| 0),
         }?;
         if request_id != 0 {
             if self.remembered.len() == REMEMBERED_REQUESTS {
@@ -123,7 +133,7 @@ impl State {
     /// Checks that `removed` opaque bytes may be replaced by `added` ones.
     fn check_opaque(&self, removed: usize, added: usize) -> Outcome<()> {
         let total = self.opaque_bytes as usize - removed + added;
-        let what = "bytes in all positions, group states and filters";
+        let what = "bytes in all positions, group states, filters and pipelines";
         check(what, total, MAX_OPAQUE_BYTES, "remove producers or groups that are no longer used")
     }
 

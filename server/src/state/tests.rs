@@ -178,3 +178,58 @@ fn positions_share_one_budget() {
     assert_eq!(bench.next("a", position(MAX_OPAQUE_BYTES - 1)), Ok(()));
     assert_eq!(bench.next("b", position(1)), Ok(()));
 }
+
+fn put(name: &str, if_revision: u64, sinks: &[(&str, bool)]) -> Kind {
+    Kind::PutPipeline(PutPipeline {
+        stream: Some(CreateStream { name: name.into(), ..CreateStream::default() }),
+        if_revision,
+        definition: "definition".into(),
+        sinks: sinks.iter().map(|(name, at_end)| ((*name).to_owned(), *at_end)).collect(),
+    })
+}
+
+#[test]
+fn a_refused_put_of_a_pipeline_changes_nothing() {
+    let mut bench = Bench::new(0);
+    assert_eq!(bench.run(put("p", 0, &[("old", false)])), Ok(Reply::Done(1)));
+    let users = CreateGroup { group: group_of("p", "users"), ..CreateGroup::default() };
+    bench.run(Kind::CreateGroup(users)).unwrap();
+    let before = bench.state.clone();
+    for (command, reason) in [
+        (put("s", 0, &[]), Reason::AlreadyExists),
+        (put("p", 0, &[]), Reason::AlreadyExists),
+        (put("p", 2, &[]), Reason::CommitConflict),
+        (put("q", 1, &[]), Reason::PipelineNotFound),
+        (put("p", 1, &[("new", false), ("users", false)]), Reason::AlreadyExists),
+        (Kind::DeleteStream(named("p").unwrap()), Reason::OwnedByPipeline),
+        (Kind::DeleteGroup(group_of("p", "old").unwrap()), Reason::OwnedByPipeline),
+    ] {
+        assert_eq!(bench.run(command), Err(reason));
+        assert_eq!(bench.state, before);
+    }
+}
+
+#[test]
+fn what_a_task_keeps_goes_with_it() {
+    let mut bench = Bench::new(0);
+    bench.run(put("p", 0, &[("x", false), ("xy", false)])).unwrap();
+    bench.next("a", Append { writes: vec![write("p", 3, 30)], ..Append::default() }).unwrap();
+    for name in ["_forebay.p.source.state", "_forebay.p.x.parked", "_forebay.p.xy.parked"] {
+        let create = CreateStream { name: name.into(), ..CreateStream::default() };
+        bench.run(Kind::CreateStream(create)).unwrap();
+        bench.run(open(name)).unwrap();
+    }
+
+    bench.run(put("p", 1, &[("xy", true), ("late", true), ("early", false)])).unwrap();
+    let groups = bench.state.streams["p"].groups.iter();
+    let offsets: Vec<_> = groups.map(|(name, group)| (name.as_str(), group.offset)).collect();
+    assert_eq!(offsets, [("early", 0), ("late", 3), ("xy", 0)]);
+    let kept = ["_forebay.p.source.state", "_forebay.p.xy.parked"];
+    assert!(bench.state.streams.keys().eq(kept.iter().chain(&["p", "s"])));
+    assert!(bench.state.producers.keys().eq(kept.iter().chain(&["a", "b"])));
+
+    bench.run(Kind::DeletePipeline(DeletePipeline { name: "p".into() })).unwrap();
+    assert!(bench.state.streams.keys().eq(["s"]) && bench.state.producers.keys().eq(["a", "b"]));
+    assert_eq!((bench.state.group_count, bench.state.opaque_bytes), (0, 0));
+    assert_eq!(bench.run(put("p", 0, &[])), Ok(Reply::Done(3)));
+}

@@ -1,0 +1,78 @@
+//! What a worker does for each kind of errand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::task::{Context, Goal, catch_panic};
+use crate::v1::{Errand, ErrandKind, ErrandResult, Problem, TaskState};
+use crate::{Endpoint, Error, Result, registry};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(super) fn needs_task(errand: &Errand) -> bool {
+    !matches!(errand.kind(), ErrandKind::Check | ErrandKind::CleanUp)
+}
+
+pub(super) async fn run(errand: Errand, task: Option<Arc<Context>>) -> ErrandResult {
+    let outcome = match task {
+        Some(task) => through_task(&errand, &task).await,
+        None => catch_panic(at_endpoint(&errand)).await.map(|problems| (problems, 0)),
+    };
+    let (problems, offset) = outcome.unwrap_or_else(|error| (vec![error.into()], 0));
+    ErrandResult { id: errand.id, problems, offset }
+}
+
+async fn at_endpoint(errand: &Errand) -> Result<Vec<Problem>> {
+    let pipeline = errand.pipeline.clone().unwrap_or_default();
+    let endpoint = pipeline.endpoint(&errand.task).cloned().unwrap_or_default();
+    let endpoint = Endpoint::resolve(&endpoint).await?;
+    let is_check = match errand.kind() {
+        ErrandKind::Check => true,
+        ErrandKind::CleanUp => false,
+        _ => return Err(unknown_kind()),
+    };
+    match pipeline.sink(&errand.task) {
+        Some(sink) => {
+            let sink = registry::sink(&pipeline.name, sink, endpoint)?;
+            if is_check { sink.check().await } else { sink.clean_up().await.map(|()| Vec::new()) }
+        }
+        None => {
+            let source = registry::source(&pipeline, endpoint)?;
+            if is_check {
+                source.check().await
+            } else {
+                source.clean_up().await.map(|()| Vec::new())
+            }
+        }
+    }
+}
+
+async fn through_task(errand: &Errand, task: &Context) -> Result<(Vec<Problem>, u64)> {
+    let is_sink = task.pipeline.sink(&task.name).is_some();
+    let goal = match errand.kind() {
+        ErrandKind::CatchUp => Goal::CatchUp { offset: errand.offset },
+        ErrandKind::Replay if is_sink => Goal::Replay,
+        ErrandKind::Start => {
+            let started = async {
+                while !task.reporter.is(TaskState::Running) {
+                    sleep(POLL_INTERVAL).await;
+                }
+            };
+            return task.unless_stopped(started).await.map(|()| (Vec::new(), 0));
+        }
+        _ => return Err(unknown_kind()),
+    };
+    let problems = task.unless_stopped(task.request(goal)).await?;
+    if is_sink {
+        return Ok((problems, 0));
+    }
+    Ok((problems, task.client().stream(&task.pipeline.name).await?.end_offset))
+}
+
+fn unknown_kind() -> Error {
+    Error::stop(
+        "this worker has no such errand for this task; check the kind, or upgrade the worker",
+    )
+}

@@ -1,0 +1,118 @@
+//! One run of a sink.
+//!
+//! `resume` decides where it starts. `feed` reads and decodes batches while `apply` writes the one
+//! before, less what `parking` diverts.
+
+mod apply;
+mod destructive;
+mod feed;
+mod parking;
+mod replay;
+mod resume;
+
+use std::convert::Infallible;
+
+use forebay_client::{ConsumerOptions, Place};
+use tokio::sync::mpsc;
+
+use self::apply::Applier;
+use self::feed::{Feed, Rules};
+use self::parking::Parking;
+use self::resume::{Recorded, Resume};
+use super::task::{Context, Request};
+use crate::sink::{Holder, Sink};
+use crate::v1::{SinkStart, TaskState};
+use crate::{Endpoint, Error, Result, Tables, registry, v1};
+
+/// Why a session ended.
+enum Ended {
+    Failed(Error),
+    /// Another session should follow at once. It commits at this offset, if there is one.
+    Again {
+        commit_at: Option<u64>,
+    },
+}
+
+impl<E: Into<Error>> From<E> for Ended {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub(super) async fn run(
+    task: &Context,
+    spec: &v1::Sink,
+    mut requests: mpsc::Receiver<Request>,
+) -> Result<Infallible> {
+    let endpoint = Endpoint::resolve(&spec.endpoint.clone().unwrap_or_default()).await?;
+    let sink = registry::sink(&task.pipeline.name, spec, endpoint)?;
+    let (mut commit_at, mut waiting) = (None, Vec::new());
+    loop {
+        let session = async {
+            let mut applier = open(task, spec, &*sink, commit_at).await?;
+            applier.run(&mut requests, &mut waiting).await
+        };
+        match session.await {
+            Err(Ended::Failed(error)) => return Err(error),
+            Err(Ended::Again { commit_at: offset }) => commit_at = offset,
+        }
+    }
+}
+
+async fn open<'a>(
+    task: &'a Context,
+    spec: &v1::Sink,
+    sink: &dyn Sink,
+    commit_at: Option<u64>,
+) -> Result<Applier<'a>, Ended> {
+    let (client, stream) = (task.client(), task.pipeline.name.as_str());
+    let fence = async {
+        let options = ConsumerOptions::default().create(false).holder(&task.worker.name);
+        let consumer = client.consumer(stream, &spec.name, options).await?;
+        Ok((consumer, Parking::fence(task, spec).await?))
+    };
+    let (consumer, parked_writer) = task.take_over(fence).await?;
+    let group = consumer.info().clone();
+    let Recorded { progress: recorded, handle } = Recorded::of(&group)?;
+    let holder = Holder {
+        stream_id: group.stream_id.clone(),
+        generation: group.generation,
+        recorded: recorded.clone(),
+        handle,
+        tables: Tables::new(client.clone(), stream),
+    };
+    let (mut session, stored) = sink.open(holder).await?;
+
+    let progress = match resume::decide(&group, recorded.as_ref(), stored.as_ref())? {
+        Resume::At(progress) => progress,
+        Resume::Rewind { offset } => {
+            tracing::warn!(offset, "the target has gone back, and the sink follows it");
+            let seek = client.seek_group(stream, &spec.name, Place::Offset(offset)).await;
+            let fault =
+                format!("the target has gone back to offset {offset}, so it needs a new copy");
+            seek.map_err(|error| Error::from(error).context(fault))?;
+            return Err(Ended::Again { commit_at: None });
+        }
+    };
+    if let Some(stored) = stored.as_ref().filter(|stored| **stored != progress) {
+        if (&stored.stream_id, stored.offset) != (&progress.stream_id, progress.offset) {
+            session.jump().await?;
+        }
+        session.commit(&progress).await?;
+    }
+
+    let is_new = stored.is_none() && group.seek_count == 0;
+    let rules = Rules {
+        from_offset: progress.offset,
+        awaits_copy: is_new && spec.start() == SinkStart::Copy,
+        commit_at,
+        spec: spec.clone(),
+    };
+    let parking = Parking::load(task, spec, parked_writer, progress.replayed).await?;
+    // One that has stopped is likely to stop again, so it first has to get a transaction through.
+    if !task.reporter.is(TaskState::Stopped) || progress.offset == group.offset + group.lag {
+        task.reporter.running();
+    }
+    let feed = Feed::start(consumer, Tables::new(client.clone(), stream), rules);
+    Ok(Applier::new(task, session, feed, parking, progress, group.offset))
+}

@@ -1,0 +1,276 @@
+//! Puts changes in a sink's dead-letter stream instead of its target.
+//!
+//! Every later change of a parked row is parked behind it, so a replay cannot bring back an old value.
+//! A change of the whole table, such as a schema change or a TRUNCATE, goes to the target and is noted
+//! in the stream as well, for the replay to take into account.
+//!
+//! The stream is written before the target commits. So after a crash it may be ahead of the target,
+//! and a change that it has already is only skipped.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use forebay_client::{
+    Commit, Event, GroupConfig, Place, Producer, ProducerOptions, ReadOptions, Reader, Reason,
+    Record, Transaction,
+};
+use futures::TryStreamExt;
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::runtime::task::Context;
+use crate::runtime::unless;
+use crate::sink::Delivery;
+use crate::v1::Operation;
+use crate::{Error, Result, Table, Tables, v1};
+
+const STREAM: &str = "parked";
+/// It keeps what is not replayed, and lets the rest go.
+const GROUP: &str = "replayed";
+/// The change's offset in the pipeline's stream.
+const OFFSET_HEADER: &str = "offset";
+const MAX_PARKED: usize = 100_000;
+
+pub(super) struct Parking<'a> {
+    task: &'a Context,
+    stream: String,
+    /// Absent if the sink has never parked a change, and is not asked to.
+    producer: Option<Producer>,
+    uncommitted: Option<Transaction>,
+    asked: HashSet<u64>,
+    tables: Tables,
+    ledger: Ledger,
+}
+
+impl<'a> Parking<'a> {
+    /// Shuts out an earlier holder, if there is anything to write.
+    pub async fn fence(task: &Context, spec: &v1::Sink) -> Result<Option<Producer>> {
+        let (client, stream) = (task.client(), task.own_name(STREAM));
+        if !spec.park_offsets.is_empty() {
+            client.ensure_stream(&stream).await?;
+            let group = client.create_group(&stream, GROUP, Place::Start, GroupConfig::default());
+            unless(Reason::AlreadyExists, group.await)?;
+        } else if unless(Reason::StreamNotFound, client.stream(&stream).await)?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(client.producer(ProducerOptions::named(task.own_name("writer"))).await?))
+    }
+
+    pub async fn load(
+        task: &'a Context,
+        spec: &v1::Sink,
+        producer: Option<Producer>,
+        replayed: u64,
+    ) -> Result<Self> {
+        let mut parking = Self {
+            task,
+            stream: task.own_name(STREAM),
+            producer,
+            uncommitted: None,
+            asked: spec.park_offsets.iter().copied().collect(),
+            tables: Tables::new(task.client().clone(), &task.pipeline.name),
+            ledger: Ledger::default(),
+        };
+        if parking.producer.is_some() {
+            parking.forget_before(replayed).await?;
+        }
+        Ok(parking)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ledger.offsets.is_empty()
+    }
+
+    /// Whether all that is parked has been made void, so that a replay would only let it go.
+    pub fn is_spent(&self) -> bool {
+        !self.is_empty() && self.ledger.tables.is_empty()
+    }
+
+    /// Returns those that go to the target.
+    pub async fn divert(&mut self, deliveries: Vec<Delivery>) -> Result<Vec<Delivery>> {
+        if self.is_empty() && !deliveries.iter().any(|it| self.asked.contains(&it.offset)) {
+            return Ok(deliveries);
+        }
+        let mut passed = Vec::with_capacity(deliveries.len());
+        for delivery in deliveries {
+            let is_asked = self.asked.contains(&delivery.offset);
+            if is_asked && !can_park(&delivery) {
+                return Err(delivery.refused(
+                    "only a row can be parked, and not one that is copied into a table with no key; \
+                     mend the target instead",
+                ));
+            }
+            let is_there = self.ledger.offsets.contains(&delivery.offset);
+            let is_new = !is_there && (is_asked || self.ledger.concerns(&delivery));
+            if is_new {
+                self.add(&delivery).await?;
+            }
+            if !(is_row(&delivery) && (is_there || is_new)) {
+                passed.push(delivery);
+            }
+        }
+        Ok(passed)
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        if let Some(transaction) = self.uncommitted.take() {
+            transaction.commit().await?.await?;
+            self.task.reporter.parked(self.ledger.waiting());
+        }
+        Ok(())
+    }
+
+    /// The parked changes from this offset of their stream, or from the nearest that it has.
+    pub async fn read(&self, from: u64) -> Result<Reader> {
+        let stream = self.task.client().stream(&self.stream).await?;
+        let from = from.max(stream.start_offset).min(stream.end_offset);
+        let options = ReadOptions::default().from(Place::Offset(from));
+        Ok(self.task.client().read(&self.stream, options).await?)
+    }
+
+    /// The next change, and its offset among the parked ones.
+    pub async fn next(&mut self, reader: &mut Reader) -> Result<Option<(u64, Delivery)>> {
+        while let Some(event) = reader.try_next().await? {
+            let Event::Record(record) = event else { continue };
+            let header = record.headers.iter().find(|header| header.name == OFFSET_HEADER);
+            let offset = header.and_then(|header| str::from_utf8(&header.value).ok()?.parse().ok());
+            let Some(offset) = offset else {
+                return Err(Error::stop(format!(
+                    "another program has written to {:?}",
+                    self.stream
+                )));
+            };
+            let parked_at = record.offset;
+            let delivery = Delivery::decode(record, &mut self.tables).await?;
+            return Ok(Some((parked_at, Delivery { offset, ..delivery })));
+        }
+        Ok(None)
+    }
+
+    /// Lets go of the changes before this offset of their stream, and reads the rest anew.
+    pub async fn forget_before(&mut self, replayed: u64) -> Result<()> {
+        let (client, mut reader) = (self.task.client(), self.read(replayed).await?);
+        if client.group(&self.stream, GROUP).await?.offset != reader.next_offset() {
+            client.seek_group(&self.stream, GROUP, Place::Offset(reader.next_offset())).await?;
+        }
+        self.ledger = Ledger::default();
+        while let Some((_, delivery)) = self.next(&mut reader).await? {
+            self.ledger.note(&delivery);
+        }
+        self.task.reporter.parked(self.ledger.waiting());
+        Ok(())
+    }
+
+    async fn add(&mut self, delivery: &Delivery) -> Result<()> {
+        let (Some(producer), Some(table)) = (&self.producer, &delivery.table) else {
+            return Ok(());
+        };
+        if is_row(delivery) && self.ledger.offsets.len() >= MAX_PARKED {
+            return Err(delivery.refused(format_args!(
+                "it follows a parked change, and {MAX_PARKED} are parked, which is the limit; mend \
+                 the target and run `forebay sink replay`"
+            )));
+        }
+        // With their schemas, the changes can be read like those of the pipeline's stream.
+        for table in [table].into_iter().chain(&delivery.previous) {
+            if self.ledger.sent_schemas.insert(table.schema_id().to_owned()) {
+                producer.commit(Commit::new().schema(&self.stream, table.to_stored())).await?;
+            }
+        }
+        let record = Record::new(delivery.change.encode_to_vec())
+            .subject(table.subject())
+            .header(OFFSET_HEADER, delivery.offset.to_string());
+        self.uncommitted.get_or_insert_with(|| producer.begin()).send(&self.stream, record).await?;
+        self.ledger.note(delivery);
+        Ok(())
+    }
+}
+
+pub(super) fn is_row(delivery: &Delivery) -> bool {
+    use Operation::{CopiedRow, Delete, Insert, RetractedRow, Update};
+    matches!(delivery.change.operation(), Insert | Update | Delete | CopiedRow | RetractedRow)
+}
+
+/// Whether it leaves nothing of the table's earlier changes.
+pub(super) fn voids_rows(delivery: &Delivery) -> bool {
+    use Operation::{CopyBegin, DropTable, Truncate};
+    matches!(delivery.change.operation(), Truncate | DropTable | CopyBegin)
+}
+
+/// While a table with no key is copied its live changes do not count, but replayed they would.
+fn can_park(delivery: &Delivery) -> bool {
+    let is_copied =
+        matches!(delivery.change.operation(), Operation::CopiedRow | Operation::RetractedRow);
+    is_row(delivery) && (!is_copied || delivery.table.as_ref().is_some_and(|table| table.has_key()))
+}
+
+/// What is parked and not replayed.
+#[derive(Default)]
+struct Ledger {
+    /// In the pipeline's stream.
+    offsets: HashSet<u64>,
+    /// By table id.
+    tables: HashMap<String, ParkedRows>,
+    sent_schemas: HashSet<String>,
+}
+
+#[derive(Default)]
+struct ParkedRows {
+    count: u64,
+    /// From the hash of a key to the offset of its first parked change.
+    keys: HashMap<u128, u64>,
+    /// What makes a key changed at this offset, so any later row may be one of them.
+    all_after: Option<u64>,
+}
+
+impl Ledger {
+    fn waiting(&self) -> u64 {
+        self.tables.values().map(|rows| rows.count).sum()
+    }
+
+    /// Whether the change bears on one that was parked before it.
+    fn concerns(&self, delivery: &Delivery) -> bool {
+        let Some(table) = &delivery.table else { return false };
+        let Some(rows) = self.tables.get(&table.schema().table_id) else { return false };
+        if !is_row(delivery) {
+            return voids_rows(delivery) || delivery.change.operation() == Operation::SchemaChange;
+        }
+        let firsts = keys(table, delivery).filter_map(|key| rows.keys.get(&key));
+        firsts.chain(&rows.all_after).any(|first| *first < delivery.offset)
+    }
+
+    fn note(&mut self, delivery: &Delivery) {
+        let Some(table) = &delivery.table else { return };
+        let table_id = &table.schema().table_id;
+        self.offsets.insert(delivery.offset);
+        if is_row(delivery) {
+            let rows = self.tables.entry(table_id.clone()).or_default();
+            rows.count += 1;
+            for key in keys(table, delivery) {
+                rows.keys.entry(key).or_insert(delivery.offset);
+            }
+        } else if voids_rows(delivery) {
+            self.tables.remove(table_id);
+        } else if delivery.previous.as_ref().map(identity) != Some(identity(table))
+            && let Some(rows) = self.tables.get_mut(table_id)
+        {
+            rows.all_after.get_or_insert(delivery.offset);
+        }
+    }
+}
+
+/// The ids of the columns that tell rows apart.
+fn identity(table: &Arc<Table>) -> Vec<u32> {
+    if table.has_key() {
+        table.key().map(|at| table.columns()[at].id).collect()
+    } else {
+        table.columns().iter().map(|column| column.id).collect()
+    }
+}
+
+fn keys(table: &Table, delivery: &Delivery) -> impl Iterator<Item = u128> {
+    let rows = delivery.change.before.iter().chain(&delivery.change.after);
+    rows.map(|row| {
+        xxh3_128(&if table.has_key() { table.encode_key(row) } else { row.encode_to_vec() })
+    })
+}

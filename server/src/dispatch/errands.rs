@@ -1,0 +1,107 @@
+//! Errands. One lives for as long as its caller keeps asking, so a new leader gets it again.
+
+use std::time::Duration;
+
+use forebay_proto::limits::check;
+use forebay_proto::v1::{Errand, ErrandKind, ErrandResult, Problem};
+use tokio::time::Instant;
+
+use super::{Definition, Dispatcher, key, redacted};
+use crate::state::Outcome;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_ERRANDS: usize = 1024;
+
+pub(super) struct Pending {
+    errand: Errand,
+    asked_at: Instant,
+    /// The id of the worker that was last given it.
+    worker: String,
+    result: Option<ErrandResult>,
+}
+
+impl Pending {
+    pub fn is_wanted(&self, now: Instant) -> bool {
+        now.duration_since(self.asked_at) < PATIENCE
+    }
+}
+
+impl Dispatcher {
+    /// Takes an errand or keeps it alive, and gives its result once there is one.
+    pub fn ask(&mut self, errand: &Errand) -> Outcome<Option<ErrandResult>> {
+        if let Some(pending) = self.errands.get_mut(&errand.id) {
+            pending.asked_at = self.now;
+            if pending.result.is_some() {
+                // Should this answer be lost, the errand runs again, which each kind allows.
+                return Ok(self.errands.remove(&errand.id).and_then(|pending| pending.result));
+            }
+        }
+        if let Some(message) = self.obstacle(errand) {
+            let problems = vec![Problem { message, ..Problem::default() }];
+            return Ok(Some(ErrandResult { id: errand.id.clone(), problems, offset: 0 }));
+        }
+        if !self.errands.contains_key(&errand.id) {
+            check("errands", self.errands.len() + 1, MAX_ERRANDS, "wait for some to end")?;
+            let pipeline = errand.pipeline.as_ref().map(|own| redacted(own, Some(&errand.task)));
+            let errand = Errand { pipeline, ..errand.clone() };
+            let pending =
+                Pending { errand, asked_at: self.now, worker: String::new(), result: None };
+            self.errands.insert(pending.errand.id.clone(), pending);
+        }
+        Ok(None)
+    }
+
+    pub(super) fn take_results(&mut self, results: Vec<ErrandResult>) {
+        for result in results {
+            if let Some(pending) = self.errands.get_mut(&result.id) {
+                pending.result.get_or_insert(result);
+            }
+        }
+    }
+
+    /// `known` are the ids of those that the worker has.
+    pub(super) fn errands_for(&mut self, worker_id: &str, known: &[String]) -> Vec<Errand> {
+        let mut errands = std::mem::take(&mut self.errands);
+        let mut given = Vec::new();
+        for (id, pending) in &mut errands {
+            if pending.result.is_none() && self.goes_to(pending, worker_id) {
+                worker_id.clone_into(&mut pending.worker);
+                given.push(if known.contains(id) {
+                    Errand { id: id.clone(), ..Errand::default() }
+                } else {
+                    pending.errand.clone()
+                });
+            }
+        }
+        self.errands = errands;
+        given
+    }
+
+    /// An errand goes to the worker that has its task. One that needs no running task goes to any
+    /// that suits it, and stays there.
+    fn goes_to(&self, Pending { errand, worker, .. }: &Pending, worker_id: &str) -> bool {
+        let Some(pipeline) = &errand.pipeline else { return false };
+        let holder = self.holders.get(&key(pipeline, &errand.task));
+        if !matches!(errand.kind(), ErrandKind::Check | ErrandKind::CleanUp) {
+            return holder.is_some_and(|holder| holder == worker_id);
+        }
+        let suits =
+            |id: &str| self.workers.get(id).is_some_and(|it| it.suits(pipeline, &errand.task));
+        let preferred = [Some(worker), holder].into_iter().flatten().find(|id| suits(id));
+        preferred.map_or_else(|| suits(worker_id), |id| id == worker_id)
+    }
+
+    fn obstacle(&self, errand: &Errand) -> Option<String> {
+        let (name, task) = (&errand.pipeline.as_ref()?.name, &errand.task);
+        let Definition { pipeline, .. } = self.pipelines.get(name)?;
+        let fault = match errand.kind() {
+            ErrandKind::Check => return None,
+            _ if pipeline.endpoint(task).is_none() => "has been removed",
+            ErrandKind::CleanUp if pipeline.is_paused(task) => return None,
+            ErrandKind::CleanUp => "is not paused; pause it first",
+            _ if pipeline.is_paused(task) => "is paused; resume it",
+            _ => return None,
+        };
+        Some(format!("task {task:?} of pipeline {name:?} {fault}"))
+    }
+}
