@@ -1,0 +1,75 @@
+//! Sorts PostgreSQL's errors into those that may pass and those that need a person.
+
+use std::error::Error as _;
+use std::io;
+
+use crate::Error;
+
+/// Whether an error with this SQLSTATE may pass by itself.
+pub(crate) fn is_transient(sqlstate: &str) -> bool {
+    // Connections, rollbacks, resources, shutdowns and cancelling, and the system's own errors.
+    const CLASSES: [&str; 5] = ["08", "40", "53", "57", "58"];
+    // Read-only (as in a failover), three timeouts, an object in use, and a lock not granted.
+    const CODES: [&str; 6] = ["25006", "25P03", "25P04", "72000", "55006", "55P03"];
+    CLASSES.iter().any(|class| sqlstate.starts_with(class)) || CODES.contains(&sqlstate)
+}
+
+/// The error for the fields of a server's `ErrorResponse`.
+pub(crate) fn from_server(
+    sqlstate: &str,
+    message: &str,
+    detail: Option<&str>,
+    hint: Option<&str>,
+) -> Error {
+    // The message and the detail may quote a whole value or row.
+    const MAX_CHARACTERS: usize = 500;
+    let cut = |text: &str| match text.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    };
+    let mut text = format!("{} (SQLSTATE {sqlstate})", cut(message));
+    for more in detail.into_iter().chain(hint) {
+        text = format!("{text}: {}", cut(more).trim_end_matches('.'));
+    }
+    if is_transient(sqlstate) { Error::transient(text) } else { Error::stop(text) }
+}
+
+/// The error for a socket or a TLS handshake that failed.
+pub(crate) fn from_io(error: &io::Error) -> Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        Some(tls @ rustls::Error::InvalidCertificate(_)) => Error::stop(format!(
+            "{tls}; give sslrootcert the certificate of the server's authority, and name the host \
+             as the server's certificate does"
+        )),
+        Some(tls) => Error::stop(format!("TLS failed: {tls}")),
+        None => Error::transient(error),
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(db) = error.as_db_error() {
+            return from_server(db.code().code(), db.message(), db.detail(), db.hint());
+        }
+        let Some(cause) = error.source() else { return Self::transient(error) };
+        match cause.downcast_ref::<io::Error>() {
+            Some(cause) => from_io(cause).context(&error),
+            None => Self::stop(cause).context(&error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_may_pass_is_transient() {
+        for deadlock_full_disk_shutdown_read_only in ["40P01", "53100", "57P01", "25006"] {
+            assert!(is_transient(deadlock_full_disk_shutdown_read_only));
+        }
+        for duplicate_password_privilege_too_long in ["23505", "28P01", "42501", "22001"] {
+            assert!(!is_transient(duplicate_password_privilege_too_long));
+        }
+    }
+}
