@@ -21,14 +21,18 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub async fn connect(&self) -> Result<Client> {
-        let addresses: Vec<_> =
-            self.server.split(',').map(str::trim).filter(|address| !address.is_empty()).collect();
+    pub fn addresses(&self) -> Result<Vec<String>> {
+        let addresses = self.server.split(',').map(str::trim).filter(|address| !address.is_empty());
+        let addresses: Vec<_> = addresses.map(str::to_owned).collect();
         if addresses.is_empty() {
             // The default could be the wrong cluster for a script whose variable is unset.
             bail!(Usage::new("--server or FOREBAY_SERVER is empty; give host:port, or several"));
         }
-        Client::connect(addresses).await.map_err(|error| {
+        Ok(addresses)
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        Client::connect(self.addresses()?).await.map_err(|error| {
             if error.is_retryable() {
                 anyhow!("{error}\nTo call other nodes, give --server or set FOREBAY_SERVER.")
             } else {

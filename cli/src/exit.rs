@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use forebay_client::Reason;
+use forebay_connectors::manage;
 
+use crate::secrets;
 use crate::terminal::note;
 
 /// The command line is wrong in a way that its parser cannot see.
@@ -27,15 +29,20 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     if error.is::<StdoutClosed>() {
         return ExitCode::SUCCESS;
     }
-    note(format!("error: {}", explain(&error)));
-    if error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+    note(format!("error: {}", secrets::hide_in(explain(&error))));
+    let is_invalid = matches!(error.downcast_ref(), Some(manage::Error::Invalid(_)));
+    if is_invalid || error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
 /// The error with its causes, and the command that helps, which the server cannot know.
 pub fn explain(error: &anyhow::Error) -> String {
-    let reason = error.downcast_ref().and_then(forebay_client::Error::reason);
+    let reason = match error.downcast_ref() {
+        Some(manage::Error::Cluster(error)) => error.reason(),
+        _ => error.downcast_ref().and_then(forebay_client::Error::reason),
+    };
     let advice = match reason {
         Some(Reason::Unavailable) => "\n`forebay cluster status` shows which nodes answer.",
+        Some(Reason::PipelineNotFound) => "\n`forebay pipeline ls` lists the pipelines.",
         _ => "",
     };
     format!("{error:#}{advice}")

@@ -6,17 +6,22 @@
 mod append;
 mod cluster;
 mod connect;
+mod daemon;
 mod exit;
 mod group;
 mod interrupt;
 mod offline;
 mod output;
 mod parse;
+mod pipeline;
 mod producer;
 mod read;
+mod secrets;
 mod serve;
+mod sink;
 mod stream;
 mod terminal;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -27,6 +32,7 @@ use crate::connect::Servers;
 const EXAMPLES: &str = "\
 Examples:
   forebay serve --data-dir ./data
+  forebay pipeline create shop --from postgres://app@db1/shop --to postgres://app@db2/shop
   echo hello | forebay append greetings
   forebay read greetings --group printer --follow";
 
@@ -44,6 +50,14 @@ struct Cli {
 enum Command {
     /// Run a node
     Serve(serve::ServeArgs),
+    /// Run pipelines' tasks on a machine that holds no data
+    Worker(worker::WorkerArgs),
+    /// Capture a database's changes, and deliver them to sinks
+    #[command(subcommand)]
+    Pipeline(pipeline::PipelineCommand),
+    /// Add, pause and remove a pipeline's sinks, and deal with rows that they refuse
+    #[command(subcommand)]
+    Sink(sink::SinkCommand),
     /// Append each line of the input as a record, creating the stream if it is new
     Append(append::AppendArgs),
     /// Print a stream's records
@@ -66,9 +80,12 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Cli { servers, command } = Cli::parse();
+    let Cli { servers, command } = secrets::parse_or_exit();
     exit::report(match command {
         Command::Serve(args) => args.run().await,
+        Command::Worker(args) => args.run(&servers).await,
+        Command::Pipeline(command) => command.run(&servers).await,
+        Command::Sink(command) => command.run(&servers).await,
         Command::Append(args) => args.run(&servers).await,
         Command::Read(args) => args.run(&servers).await,
         Command::Stream(command) => command.run(&servers).await,

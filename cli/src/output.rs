@@ -38,6 +38,11 @@ pub fn print_fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> 
     print(&align(fields.into_iter().map(|(label, value)| [format!("{label}:"), value])))
 }
 
+/// Prints text that others may have written, or nothing if it is empty.
+pub fn print_lines(text: &str) -> Result<()> {
+    text.lines().try_for_each(|line| print(&printable(line)))
+}
+
 fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);

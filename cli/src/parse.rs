@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use forebay_client::Place;
-use forebay_client::proto::limits;
+use forebay_client::proto::{limits, pipeline};
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
@@ -16,6 +16,22 @@ pub fn name(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clo
     move |text| {
         limits::check_name(kind, text).map(|()| text.to_owned()).map_err(|error| error.message)
     }
+}
+
+/// A parser for the name of a "pipeline" or a "sink".
+pub fn task_name(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| {
+        pipeline::check_name(kind, text).map(|()| text.to_owned()).map_err(|error| error.message)
+    }
+}
+
+pub fn tag(text: &str) -> Result<String, String> {
+    let tag = text.trim();
+    let is_plain = |character: char| character.is_alphanumeric() || "_-.=/".contains(character);
+    if (1..=100).contains(&tag.len()) && tag.chars().all(is_plain) {
+        return Ok(tag.to_owned());
+    }
+    Err("a tag is 1 to 100 bytes of letters, digits and _-.=/".to_owned())
 }
 
 pub fn size(text: &str) -> Result<u64, String> {

@@ -1,18 +1,17 @@
-//! `forebay serve`: runs a node.
+//! `forebay serve`: runs a node, and a worker beside it.
 
-use std::io::IsTerminal;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use forebay_server::Config;
-use tracing_subscriber::EnvFilter;
+use forebay_connectors::runtime::WorkerConfig;
+use forebay_server::{Addresses, Config};
+use tokio::sync::oneshot;
 
 use crate::interrupt::Interrupts;
-use crate::parse;
-
-/// openraft reports each failed call to a node that is down, ten times a second.
-const DEFAULT_LOG_FILTER: &str = "info,openraft=off";
+use crate::worker::{self, Tags};
+use crate::{daemon, parse};
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -37,6 +36,11 @@ pub struct ServeArgs {
     /// Free space that records may not use [default: a tenth of the disk, from 16MiB to 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     disk_reserve: Option<u64>,
+    #[command(flatten)]
+    tags: Tags,
+    /// Run no pipeline's tasks here; leave them to other nodes and to `forebay worker`
+    #[arg(long, conflicts_with = "tags")]
+    no_tasks: bool,
 }
 
 impl ServeArgs {
@@ -50,34 +54,48 @@ impl ServeArgs {
         config.segment_bytes = self.segment_size;
         config.disk_reserve_bytes = self.disk_reserve;
 
-        start_logging();
-        abort_on_panic();
+        daemon::start();
         let interrupts = Interrupts::listen()?;
+        let (started, addresses) = oneshot::channel();
+        let mut worked = Ok(());
+        // The worker runs within the wait for the end, so its tasks stop while the node still serves.
+        let shutdown = async {
+            let addresses = tokio::select! {
+                Ok(addresses) = addresses, if !self.no_tasks => addresses,
+                () = interrupts.first() => return,
+            };
+            let Addresses { bound, advertised: name } = addresses;
+            let servers = vec![reachable(bound).to_string()];
+            let config = WorkerConfig { servers, name, tags: self.tags.tags };
+            worked = worker::work(config, &interrupts).await;
+        };
+        let on_start = |addresses| drop(started.send(addresses));
         tokio::select! {
-            outcome = forebay_server::serve(config, interrupts.first()) => Ok(outcome?),
+            outcome = forebay_server::serve(config, shutdown, on_start) => outcome?,
             () = interrupts.second() => std::process::exit(1),
         }
+        worked
     }
 }
 
-fn start_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        // A log that nobody reads any more must not take the node down.
-        .log_internal_errors(false)
-        .init();
+/// Where a node can call itself. Its advertised address may lead through a proxy, or nowhere from here.
+fn reachable(bound: SocketAddr) -> SocketAddr {
+    match bound.ip() {
+        IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, bound.port()).into(),
+        IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, bound.port()).into(),
+        _ => bound,
+    }
 }
 
-/// A node that has lost one of its tasks could look alive and do nothing, which is worse for the
-/// cluster than a node that is down. Recovery from a crash is the well-trodden path.
-fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_listens_everywhere_is_called_on_loopback() {
+        let called = |bound: &str| reachable(bound.parse().unwrap()).to_string();
+        assert_eq!(called("0.0.0.0:7400"), "127.0.0.1:7400");
+        assert_eq!(called("[::]:7400"), "[::1]:7400");
+        assert_eq!(called("127.0.0.2:7400"), "127.0.0.2:7400");
+    }
 }

@@ -40,21 +40,21 @@ impl StreamCommand {
     }
 }
 
-#[derive(Args)]
-struct Retention {
+#[derive(Args, Default)]
+pub struct Retention {
     /// How long records stay for replay once every group is past them [at first: 24h]
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
-    keep: Option<Duration>,
+    pub keep: Option<Duration>,
     /// The most that the stream may store, such as 10GiB, or 0 for no limit [at first: 0]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
-    max_bytes: Option<u64>,
+    pub max_bytes: Option<u64>,
     /// What happens to a write that would pass --max-bytes [at first: push-back]
     #[arg(long, value_name = "POLICY")]
-    when_full: Option<FullPolicy>,
+    pub when_full: Option<FullPolicy>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FullPolicy {
+pub enum FullPolicy {
     /// The writer waits until groups have made room
     PushBack,
     /// The oldest transactions are dropped, read or not
@@ -62,7 +62,7 @@ enum FullPolicy {
 }
 
 impl Retention {
-    fn config(&self) -> StreamConfig {
+    pub fn config(&self) -> StreamConfig {
         let when_full = match self.when_full {
             None => WhenFull::Unspecified,
             Some(FullPolicy::PushBack) => WhenFull::PushBack,

@@ -1,10 +1,12 @@
 //! One line of output for each record.
 
-use std::io;
-
+use anyhow::{Context, Result};
 use clap::ValueEnum;
-use forebay_client::Header;
+use forebay_client::{Client, Header};
+use forebay_connectors::sink::Delivery;
+use forebay_connectors::{Tables, json};
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use tokio::runtime::Handle;
 
 use super::pages::Entry;
 use crate::output::{bytes_field, exact_time};
@@ -15,6 +17,16 @@ pub enum Format {
     Text,
     /// An object with all of the record; bytes that are not UTF-8 go in *_base64 fields
     Json,
+    /// For a pipeline's stream: an object with the operation, the table and its named values
+    Changes,
+}
+
+/// A format, with what it needs to write lines.
+pub enum Lines {
+    Text,
+    Json,
+    /// It fetches schemas through the runtime, so it must be used on a thread outside that.
+    Changes(Box<Tables>, Handle),
 }
 
 impl Format {
@@ -22,10 +34,27 @@ impl Format {
         matches!(self, Self::Json)
     }
 
-    pub fn write_line(self, entry: &Entry, line: &mut Vec<u8>) -> io::Result<()> {
+    pub fn lines(self, client: &Client, stream: &str) -> Lines {
+        match self {
+            Self::Text => Lines::Text,
+            Self::Json => Lines::Json,
+            Self::Changes => {
+                Lines::Changes(Box::new(Tables::new(client.clone(), stream)), Handle::current())
+            }
+        }
+    }
+}
+
+impl Lines {
+    pub fn write(&mut self, entry: &Entry, line: &mut Vec<u8>) -> Result<()> {
         match self {
             Self::Text => line.extend_from_slice(&entry.record.value),
             Self::Json => serde_json::to_writer(&mut *line, entry)?,
+            Self::Changes(tables, runtime) => {
+                let delivery = runtime.block_on(Delivery::decode(entry.record.clone(), tables));
+                json::write_change(line, &delivery.context("--format changes cannot go on")?);
+                return Ok(());
+            }
         }
         line.push(b'\n');
         Ok(())
@@ -79,16 +108,16 @@ mod tests {
 
     use super::*;
 
-    fn line(format: Format, record: StoredRecord) -> Vec<u8> {
+    fn line(mut lines: Lines, record: StoredRecord) -> Vec<u8> {
         let mut line = Vec::new();
-        format.write_line(&Entry { record, ends_transaction: true }, &mut line).unwrap();
+        lines.write(&Entry { record, ends_transaction: true }, &mut line).unwrap();
         line
     }
 
     #[test]
     fn text_is_the_value_untouched() {
         let record = StoredRecord { value: b"\xFF\r"[..].into(), ..StoredRecord::default() };
-        assert_eq!(line(Format::Text, record), b"\xFF\r\n");
+        assert_eq!(line(Lines::Text, record), b"\xFF\r\n");
     }
 
     #[test]
@@ -99,7 +128,7 @@ mod tests {
             r#""value":"a\nb","headers":[],"event_time":null,"ends_transaction":true}"#,
             "\n"
         );
-        assert_eq!(String::from_utf8(line(Format::Json, record)).unwrap(), expected);
+        assert_eq!(String::from_utf8(line(Lines::Json, record)).unwrap(), expected);
     }
 
     #[test]
@@ -110,8 +139,7 @@ mod tests {
             event_time_us: Some(i64::MIN),
             ..StoredRecord::default()
         };
-        let object: serde_json::Value =
-            serde_json::from_slice(&line(Format::Json, record)).unwrap();
+        let object: serde_json::Value = serde_json::from_slice(&line(Lines::Json, record)).unwrap();
         assert_eq!(object["key_base64"], "/w==");
         assert_eq!(object["headers"], serde_json::json!([{ "name": "h", "value_base64": "/g==" }]));
         assert_eq!(object["event_time_us"], i64::MIN);

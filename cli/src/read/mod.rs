@@ -8,6 +8,7 @@ mod format;
 mod pages;
 mod printer;
 
+use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use forebay_client::{
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use self::format::Format;
+use self::format::{Format, Lines};
 use self::pages::{Page, Pager};
 use self::printer::Printer;
 use crate::connect::Servers;
@@ -33,6 +34,8 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a standby waits before it says why nothing is printed.
 const QUIET_STANDBY: Duration = Duration::from_secs(1);
+/// How long to spend on finding out whether a stream is a pipeline's.
+const HINT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long to spend on releasing a group, whose lease would otherwise lapse by itself.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -81,6 +84,8 @@ impl ReadArgs {
             )));
         }
         let client = servers.connect().await?;
+        self.hint_at_changes(&client).await;
+        let lines = self.format.lines(&client, &self.stream);
         let interrupts = Interrupts::listen()?;
         let pager = Pager::new(self.count, self.format.shows_transaction_ends());
         let mut source = tokio::select! {
@@ -88,13 +93,22 @@ impl ReadArgs {
             () = interrupts.first() => return self.interrupted(),
         };
         tokio::select! {
-            outcome = self.print(&mut source, pager, &interrupts) => {
+            outcome = self.print(&mut source, pager, lines, &interrupts) => {
                 if let Source::Group(consumer) = source {
                     let _ = timeout(RELEASE_TIMEOUT, consumer.release()).await;
                 }
                 outcome
             }
             () = interrupts.second() => Err(source.explain_uncommitted(anyhow!("interrupted"))),
+        }
+    }
+
+    async fn hint_at_changes(&self, client: &Client) {
+        if matches!(self.format, Format::Text)
+            && io::stdout().is_terminal()
+            && matches!(timeout(HINT_TIMEOUT, client.pipeline(&self.stream)).await, Ok(Ok(_)))
+        {
+            note("This stream holds a pipeline's changes, which are binary; try --format changes.");
         }
     }
 
@@ -130,9 +144,10 @@ impl ReadArgs {
         &self,
         source: &mut Source,
         pager: Pager,
+        lines: Lines,
         interrupts: &Interrupts,
     ) -> Result<()> {
-        let (mut printer, queue) = Printer::start(self.format, matches!(source, Source::Group(_)))
+        let (mut printer, queue) = Printer::start(lines, matches!(source, Source::Group(_)))
             .context("cannot use standard output")?;
         let ending = copy(source, pager, queue, &mut printer, interrupts).await;
         printer.stop(LAST_WRITE_TIMEOUT).await;

@@ -14,7 +14,7 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 
-use super::format::Format;
+use super::format::Lines;
 use super::pages::Page;
 use crate::output::write_error;
 use crate::terminal;
@@ -27,7 +27,7 @@ const EXACT_WRITE_BYTES: usize = 4096;
 
 pub struct Printer {
     progress: Arc<Progress>,
-    outcome: oneshot::Receiver<io::Result<()>>,
+    outcome: oneshot::Receiver<Result<()>>,
 }
 
 #[derive(Default)]
@@ -39,14 +39,14 @@ struct Progress {
 impl Printer {
     /// Starts printing the pages sent to the queue that it returns. An `exact` printer gives up a
     /// little speed so that nothing past [`printed_offset`](Self::printed_offset) is printed.
-    pub fn start(format: Format, exact: bool) -> io::Result<(Self, mpsc::Sender<Page>)> {
+    pub fn start(lines: Lines, exact: bool) -> io::Result<(Self, mpsc::Sender<Page>)> {
         let (queue, mut pages) = mpsc::channel(QUEUED_PAGES);
         let (report, outcome) = oneshot::channel();
         let progress = Arc::new(Progress::default());
         let mut writer = Writer {
             // Not `io::Stdout`, whose own buffer would hide what has been written.
             output: File::from(stdout_fd()?),
-            format,
+            lines,
             write_bytes: if exact { EXACT_WRITE_BYTES } else { FAST_WRITE_BYTES },
             buffer: Vec::new(),
             progress: progress.clone(),
@@ -66,7 +66,7 @@ impl Printer {
 
     /// Waits until the queue is closed and all of it printed, or a write fails.
     pub async fn finished(&mut self) -> Result<()> {
-        (&mut self.outcome).await.context("the printer has failed")?.map_err(write_error)
+        (&mut self.outcome).await.context("the printer has failed")?
     }
 
     /// Prints no more than the write in progress, and waits for that. The queue must be closed.
@@ -101,7 +101,7 @@ fn stdout_fd() -> io::Result<OwnedFd> {
 
 struct Writer<W> {
     output: W,
-    format: Format,
+    lines: Lines,
     write_bytes: usize,
     buffer: Vec<u8>,
     progress: Arc<Progress>,
@@ -109,10 +109,13 @@ struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     /// Writes whole lines, at most `write_bytes` at a time unless one line is longer.
-    fn print(&mut self, page: Page) -> io::Result<()> {
+    fn print(&mut self, page: Page) -> Result<()> {
         for entry in &page.entries {
             let earlier_bytes = self.buffer.len();
-            self.format.write_line(entry, &mut self.buffer)?;
+            if let Err(error) = self.lines.write(entry, &mut self.buffer) {
+                self.write(earlier_bytes, entry.record.offset)?;
+                return Err(error);
+            }
             if self.buffer.len() > self.write_bytes && earlier_bytes > 0 {
                 self.write(earlier_bytes, entry.record.offset)?;
             }
@@ -121,9 +124,9 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes the first `bytes` of the buffer, which completes the records below `next_offset`.
-    fn write(&mut self, bytes: usize, next_offset: u64) -> io::Result<()> {
+    fn write(&mut self, bytes: usize, next_offset: u64) -> Result<()> {
         if !self.progress.stop.load(Ordering::Relaxed) {
-            self.output.write_all(&self.buffer[..bytes])?;
+            self.output.write_all(&self.buffer[..bytes]).map_err(write_error)?;
             self.progress.printed_offset.fetch_max(next_offset, Ordering::Relaxed);
         }
         self.buffer.drain(..bytes);
@@ -139,7 +142,7 @@ mod tests {
     use super::*;
 
     /// Prints five lines of 3 bytes, two to a write, at offsets 10 to 14.
-    fn print_to(output: impl Write) -> (io::Result<()>, u64) {
+    fn print_to(output: impl Write) -> (Result<()>, u64) {
         let entry = |offset| Entry {
             record: StoredRecord { offset, value: "ab".into(), ..StoredRecord::default() },
             ends_transaction: false,
@@ -147,7 +150,7 @@ mod tests {
         let progress = Arc::new(Progress::default());
         let mut writer = Writer {
             output,
-            format: Format::Text,
+            lines: Lines::Text,
             write_bytes: 7,
             buffer: Vec::new(),
             progress: progress.clone(),

@@ -1,0 +1,392 @@
+//! A definition from a TOML file.
+//!
+//! The tree is walked by hand: a deserializer stops at the first fault, and quotes the value or the
+//! line, which may be a password.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::ValueEnum;
+use forebay_client::proto::pipeline::check_name;
+use forebay_connectors::manage::{self, Definition};
+use forebay_connectors::v1::endpoint::Password;
+use forebay_connectors::v1::{Endpoint, Pipeline, Sink, SinkStart, Source};
+use tokio::io::AsyncReadExt;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::flags::{Start, limit};
+use crate::parse;
+use crate::stream::Retention;
+
+const MAX_BYTES: u64 = 1024 * 1024;
+const MAX_FAULTS_SHOWN: usize = 20;
+
+pub async fn read(path: &Path) -> Result<Definition> {
+    let mut bytes = Vec::new();
+    let read = async {
+        tokio::fs::File::open(path).await?.take(MAX_BYTES + 1).read_to_end(&mut bytes).await
+    };
+    let shown = path.display();
+    if read.await.with_context(|| format!("cannot read {shown}"))? as u64 > MAX_BYTES {
+        bail!("{shown} is larger than 1 MiB, which no pipeline's definition is; check the path");
+    }
+    let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {
+        bail!("{shown} is not UTF-8, which TOML must be; save it as UTF-8");
+    };
+    let definition = parse(text).map_err(|faults| anyhow!("{shown} is not valid:\n{faults}"))?;
+    definition.validate().map_err(|error| anyhow!("{shown} is not valid:\n{error}"))?;
+    Ok(definition)
+}
+
+/// The error has a line for each fault.
+fn parse(text: &str) -> Result<Definition, String> {
+    let faults = RefCell::default();
+    let definition = match DeTable::parse(text) {
+        Ok(root) => {
+            let (table, path) = (root.get_ref(), String::new());
+            Section { table, path, start: 0, known: Vec::new(), faults: &faults }.definition()
+        }
+        Err(error) => {
+            let start = error.span().map_or(0, |span| span.start);
+            faults.borrow_mut().push((start, error.message().to_owned()));
+            Definition::default()
+        }
+    };
+    let mut faults = faults.into_inner();
+    faults.sort_by_key(|fault| fault.0);
+    let describe = |(start, message): &(usize, String)| {
+        let line = 1 + text.bytes().take(*start).filter(|byte| *byte == b'\n').count();
+        format!("line {line}: {message}")
+    };
+    let lines: Vec<_> = faults.iter().take(MAX_FAULTS_SHOWN).map(describe).collect();
+    if lines.is_empty() { Ok(definition) } else { Err(lines.join("\n")) }
+}
+
+/// A table whose keys are being taken. A bad value is noted as a fault, and reads as absent.
+struct Section<'a> {
+    table: &'a DeTable<'a>,
+    /// With a dot at its end, unless it is the root.
+    path: String,
+    /// In bytes from the start of the file, as are those of the faults.
+    start: usize,
+    known: Vec<&'a str>,
+    faults: &'a RefCell<Vec<(usize, String)>>,
+}
+
+/// The keys of a definition.
+impl Section<'_> {
+    fn definition(mut self) -> Definition {
+        self.require("name");
+        self.require("source");
+        let name = self.take("name", |value| parse::task_name("pipeline")(&string(value)?));
+        let source = self.section("source").map(Section::source);
+        let sinks = self.section("sinks").map(Section::sinks).unwrap_or_default();
+        let retention = self.section("stream").map(Section::retention).unwrap_or_default();
+        self.finish();
+        let name = name.unwrap_or_default();
+        let pipeline = Pipeline { name, source, sinks, ..Pipeline::default() };
+        Definition { pipeline, stream: retention.config() }
+    }
+
+    fn source(mut self) -> Source {
+        let tables = |value: &DeValue| match strings(value)? {
+            none if none.is_empty() => Err("it is empty; leave it out to take every table".into()),
+            tables => Ok(tables),
+        };
+        let source = Source {
+            endpoint: self.endpoint(),
+            tables: self.take("tables", tables).unwrap_or_default(),
+            exclude_tables: self.take("exclude_tables", strings).unwrap_or_default(),
+            exclude_columns: self.take("exclude_columns", strings).unwrap_or_default(),
+            no_copy: self.take("no_copy", boolean).unwrap_or_default(),
+            start_at: self.take("start_at", string).unwrap_or_default(),
+            limit: limit(self.take("rows_per_second", count), self.take("bytes_per_second", size)),
+            copy_limit: limit(
+                self.take("copy_rows_per_second", count),
+                self.take("copy_bytes_per_second", size),
+            ),
+            copy_requests: Vec::new(),
+        };
+        self.finish();
+        source
+    }
+
+    fn sinks(mut self) -> Vec<Sink> {
+        let mut names = Vec::from_iter(self.table.keys());
+        names.sort_by_key(|name| name.span().start);
+        let mut sinks = Vec::new();
+        for name in names {
+            match check_name("sink", name.get_ref()) {
+                Ok(()) => {
+                    sinks.extend(self.section(name.get_ref()).map(|it| it.sink(name.get_ref())))
+                }
+                Err(error) => self.fault(name.span().start, error.message),
+            }
+        }
+        sinks
+    }
+
+    fn sink(mut self, name: &str) -> Sink {
+        let sink = Sink {
+            name: name.to_owned(),
+            endpoint: self.endpoint(),
+            start: self
+                .take("start", choice::<Start>)
+                .map_or(SinkStart::Unspecified, Into::into)
+                .into(),
+            stop_at_destructive: self.take("stop_at_destructive", boolean).unwrap_or_default(),
+            limit: limit(self.take("rows_per_second", count), self.take("bytes_per_second", size)),
+            ..Sink::default()
+        };
+        self.finish();
+        sink
+    }
+
+    fn retention(mut self) -> Retention {
+        let retention = Retention {
+            keep: self.take("keep", |value| parse::duration(value.as_str().unwrap_or_default())),
+            max_bytes: self.take("max_bytes", size),
+            when_full: self.take("when_full", choice),
+        };
+        self.finish();
+        retention
+    }
+
+    fn endpoint(&mut self) -> Option<Endpoint> {
+        self.require("url");
+        let url = self.take("url", string);
+        let passwords = [
+            self.take("password", string).map(Password::PasswordText),
+            self.take("password_env", string).map(Password::PasswordEnv),
+            self.take("password_file", string).map(Password::PasswordFile),
+        ];
+        let tags =
+            self.take("tags", |value| strings(value)?.iter().map(|it| parse::tag(it)).collect());
+        let options = self.section("options").map(Section::options).unwrap_or_default();
+
+        let mut passwords = passwords.into_iter().flatten();
+        let endpoint = match (passwords.next(), passwords.next()) {
+            (password, None) => manage::endpoint(&url?, password).map_err(|it| it.to_string()),
+            _ => Err("give only one of password, password_env and password_file".to_owned()),
+        };
+        let path = self.path.trim_end_matches('.');
+        let endpoint = endpoint.map_err(|fault| self.fault(self.start, format!("{path}: {fault}")));
+        let options = options.into_iter().collect();
+        Some(Endpoint { tags: tags.unwrap_or_default(), options, ..endpoint.ok()? })
+    }
+
+    fn options(mut self) -> Vec<(String, String)> {
+        let text = |value: &DeValue| match value {
+            DeValue::Boolean(value) => Ok(value.to_string()),
+            DeValue::Integer(_) => count(value).map(|count| count.to_string()),
+            _ => string(value),
+        };
+        let keys = self.table.keys().map(|key| &**key.get_ref()).filter(|key| is_plain(key));
+        let options =
+            keys.filter_map(|key| Some((key.to_owned(), self.take(key, text)?))).collect();
+        self.finish();
+        options
+    }
+}
+
+/// The taking of keys.
+impl<'a> Section<'a> {
+    fn take<T>(
+        &mut self,
+        key: &'a str,
+        convert: impl FnOnce(&DeValue) -> Result<T, String>,
+    ) -> Option<T> {
+        let value = self.value(key)?;
+        let note = |fault| self.fault(value.span().start, format!("{}{key}: {fault}", self.path));
+        convert(value.get_ref()).map_err(note).ok()
+    }
+
+    fn section(&mut self, key: &'a str) -> Option<Self> {
+        let value = self.value(key)?;
+        let (path, start) = (format!("{}{key}", self.path), value.span().start);
+        let Some(table) = value.get_ref().as_table() else {
+            let example = match (self.path.as_str(), key) {
+                ("", "sinks") | ("sinks.", _) => "sinks.NAME",
+                _ => &path,
+            };
+            self.fault(start, format!("{path}: expected a table, with the heading [{example}]"));
+            return None;
+        };
+        Some(Self { table, path: path + ".", start, known: Vec::new(), faults: self.faults })
+    }
+
+    fn value(&mut self, key: &'a str) -> Option<&'a Spanned<DeValue<'a>>> {
+        self.known.push(key);
+        self.table.get(key)
+    }
+
+    fn require(&self, key: &str) {
+        if !self.table.contains_key(key) {
+            self.fault(self.start, format!("{}{key} is missing", self.path));
+        }
+    }
+
+    /// Refuses each key that nothing took.
+    fn finish(self) {
+        for key in self.table.keys().filter(|key| !self.known.contains(&&**key.get_ref())) {
+            let name = if is_plain(key.get_ref()) { key.get_ref() } else { "\"...\"" };
+            let message = format!("unknown key {}{name}; use {}", self.path, self.known.join(", "));
+            self.fault(key.span().start, message);
+        }
+    }
+
+    fn fault(&self, start: usize, message: impl Display) {
+        self.faults.borrow_mut().push((start, message.to_string()));
+    }
+}
+
+/// Any other key may be a misplaced URL.
+fn is_plain(key: &str) -> bool {
+    key.len() <= 100 && !key.contains([':', '@', '='])
+}
+
+fn string(value: &DeValue) -> Result<String, String> {
+    value.as_str().map(str::to_owned).ok_or_else(|| "expected text in quotes".to_owned())
+}
+
+fn strings(value: &DeValue) -> Result<Vec<String>, String> {
+    let item = |item: &Spanned<DeValue>| string(item.get_ref()).ok().filter(|it| !it.is_empty());
+    let items = value.as_array().and_then(|items| items.iter().map(item).collect());
+    items.ok_or_else(|| r#"expected a list of names, such as ["a", "b"]"#.to_owned())
+}
+
+fn boolean(value: &DeValue) -> Result<bool, String> {
+    value.as_bool().ok_or_else(|| "expected true or false, without quotes".to_owned())
+}
+
+fn count(value: &DeValue) -> Result<u64, String> {
+    let count = value.as_integer().and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok());
+    count.ok_or_else(|| "expected a whole number from 0 up, without quotes".to_owned())
+}
+
+fn size(value: &DeValue) -> Result<u64, String> {
+    count(value).or_else(|_| parse::size(value.as_str().unwrap_or_default()))
+}
+
+/// One of the values that the flag of the same name takes.
+fn choice<T: ValueEnum>(value: &DeValue) -> Result<T, String> {
+    T::from_str(value.as_str().unwrap_or_default(), false).map_err(|_| {
+        let names = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = names.map(|name| format!("{:?}", name.get_name())).collect();
+        format!("expected one of {}", names.join(", "))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::super::flags::DefinitionFlags;
+    use super::*;
+
+    const EVERYTHING: &str = r#"
+name = "shop"
+
+[source]
+url = "postgres://u@source/shop"
+password_env = "SHOP_PASSWORD"
+tags = ["a", "b"]
+options = { slot = "old_slot" }
+tables = ["orders", "sales.*"]
+exclude_tables = ["*_old"]
+exclude_columns = ["ssn"]
+no_copy = true
+start_at = "0/16B3748"
+rows_per_second = 1_000
+bytes_per_second = "2KiB"
+copy_rows_per_second = 3
+copy_bytes_per_second = 4
+
+[sinks.mirror]
+url = "postgres://u@target/shop"
+password_file = "/run/password"
+tags = ["c"]
+start = "now"
+stop_at_destructive = true
+rows_per_second = 5
+bytes_per_second = "6MB"
+
+[stream]
+keep = "2h"
+max_bytes = "1GiB"
+when_full = "drop-oldest"
+"#;
+
+    fn faults(text: &str) -> String {
+        parse(text).err().unwrap()
+    }
+
+    #[test]
+    fn a_file_says_what_the_flags_say_however_it_was_saved() {
+        #[derive(Parser)]
+        struct Command {
+            #[command(flatten)]
+            flags: DefinitionFlags,
+        }
+        let flags = "create --from postgres://u@source/shop --from-password-env SHOP_PASSWORD \
+            --from-tags a,b --from-option slot=old_slot --tables orders,sales.* \
+            --exclude-tables *_old --exclude-columns ssn --no-copy --start-at 0/16B3748 \
+            --from-rows-per-second 1000 --from-bytes-per-second 2KiB --copy-rows-per-second 3 \
+            --copy-bytes-per-second 4 --to mirror=postgres://u@target/shop \
+            --to-password-file /run/password --to-tags c --start now --stop-at-destructive \
+            --to-rows-per-second 5 --to-bytes-per-second 6MB --keep 2h --max-bytes 1GiB \
+            --when-full drop-oldest";
+        let flags = Command::parse_from(flags.split(' ')).flags.definition("shop").unwrap();
+        let windows = format!("\u{feff}{}", EVERYTHING.trim().replace('\n', "\r\n"));
+        for text in [EVERYTHING, &windows] {
+            let file = parse(text).unwrap();
+            assert_eq!((&file.pipeline, file.stream), (&flags.pipeline, flags.stream));
+        }
+    }
+
+    #[test]
+    fn every_fault_is_named_with_its_line() {
+        let text = EVERYTHING
+            .replace("no_copy", "nocopy")
+            .replace("= 3", "= -3")
+            .replace("\"now\"", "\"later\"")
+            .replace("url = \"postgres://u@target/shop\"", "");
+        let faults = faults(&text);
+        let lines: Vec<_> = faults.lines().filter_map(|line| line.split(';').next()).collect();
+        assert_eq!(
+            lines,
+            [
+                "line 12: unknown key source.nocopy",
+                "line 16: source.copy_rows_per_second: expected a whole number from 0 up, without quotes",
+                "line 19: sinks.mirror.url is missing",
+                r#"line 23: sinks.mirror.start: expected one of "copy", "earliest", "now""#,
+            ]
+        );
+    }
+
+    #[test]
+    fn no_fault_shows_a_password() {
+        for text in [
+            "source = \"postgres://u:73519@h/db\"",
+            "name = \"postgres://u:73519@h/db\"",
+            "\"postgres://u:73519@h/db\" = 1",
+            "[source]\nurl = postgres://u:73519@h/db",
+            "[source]\nurl = \"postgres://u:73519@h/db",
+            "[source]\nurl = \"postgres://u:73519/x@h/db\"",
+            "[source]\npassword = 73519",
+            "[source]\npassword = 73519x",
+            "[source]\npassword = \"73519\\q\"",
+            "[source]\npassword = \"73519\"\npassword = \"73519\"",
+            "[source]\npasword = \"73519\"",
+            "[source.options]\n\"postgres://u:73519@h/db\" = 1",
+            "[sinks.\"postgres://u:73519@h/db\"]",
+            "[sinks]\na = \"postgres://u:73519@h/db\"",
+        ] {
+            let faults = faults(text);
+            assert!(faults.starts_with("line ") && !faults.contains("73519"), "{faults}");
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! A definition from flags. `file` reads the same from TOML.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use forebay_connectors::manage::{self, Definition};
+use forebay_connectors::v1::endpoint::Password;
+use forebay_connectors::v1::{Endpoint, Pipeline, RateLimit, Sink, SinkStart, Source};
+
+use crate::exit::Usage;
+use crate::parse;
+use crate::stream::Retention;
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// How long to wait for the tasks and their databases
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration, default_value = "60s")]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct DefinitionFlags {
+    /// The database to capture, such as postgres://user@host:5432/db
+    #[arg(long, value_name = "URL")]
+    pub from: Option<String>,
+    /// A sink, such as postgres://user@host:5432/db or file:///path. May be repeated. Without a
+    /// name it is called after its scheme
+    #[arg(long, value_name = "[NAME=]URL", requires = "from")]
+    to: Vec<String>,
+    #[command(flatten, next_help_heading = "Source")]
+    source: SourceFlags,
+    #[command(flatten, next_help_heading = "Every sink")]
+    sinks: SinkFlags,
+    #[command(flatten, next_help_heading = "Stream")]
+    retention: Retention,
+}
+
+#[derive(Args)]
+#[group(requires = "from", multiple = true)]
+struct SourceFlags {
+    /// Take only these tables, as `table` or `schema.table`; `*` matches anything [default: all]
+    #[arg(long, value_name = "GLOBS")]
+    tables: Vec<String>,
+    /// Leave out these tables
+    #[arg(long, value_name = "GLOBS")]
+    exclude_tables: Vec<String>,
+    /// Leave out these columns, as `column`, `table.column` or `schema.table.column`
+    #[arg(long, value_name = "GLOBS")]
+    exclude_columns: Vec<String>,
+    /// Leave out the rows that exist when capture starts
+    #[arg(long)]
+    no_copy: bool,
+    /// Where in the source's log capture starts [default: now]
+    #[arg(long, value_name = "LSN")]
+    start_at: Option<String>,
+    /// A setting of the source's connector. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    from_option: Vec<String>,
+    /// Take the password from this environment variable, where the task runs
+    #[arg(long, value_name = "VARIABLE")]
+    from_password_env: Option<String>,
+    /// Take the password from this file, where the task runs
+    #[arg(long, value_name = "PATH", conflicts_with = "from_password_env")]
+    from_password_file: Option<String>,
+    /// Run the source only on a node or worker that has all of these tags
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse::tag)]
+    from_tags: Vec<String>,
+    /// The most changes to capture in a second [default: no limit]
+    #[arg(long, value_name = "N")]
+    from_rows_per_second: Option<u64>,
+    /// The most bytes of changes to capture in a second [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    from_bytes_per_second: Option<u64>,
+    /// The most rows to copy in a second [default: no limit]
+    #[arg(long, value_name = "N")]
+    copy_rows_per_second: Option<u64>,
+    /// The most bytes to copy in a second [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    copy_bytes_per_second: Option<u64>,
+}
+
+#[derive(Args)]
+#[group(requires = "to", multiple = true)]
+pub struct SinkFlags {
+    /// Where a new sink starts [default: with every table whole]
+    #[arg(long)]
+    start: Option<Start>,
+    /// Stop at a change that drops or replaces a table, a column or all rows
+    #[arg(long)]
+    stop_at_destructive: bool,
+    /// A setting of the sink's connector; with SINK, of that sink alone. May be repeated
+    #[arg(long, value_name = "[SINK.]KEY=VALUE")]
+    to_option: Vec<String>,
+    /// Take the password from this environment variable, where the task runs
+    #[arg(long, value_name = "VARIABLE")]
+    to_password_env: Option<String>,
+    /// Take the password from this file, where the task runs
+    #[arg(long, value_name = "PATH", conflicts_with = "to_password_env")]
+    to_password_file: Option<String>,
+    /// Run the sink only on a node or worker that has all of these tags
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse::tag)]
+    to_tags: Vec<String>,
+    /// The most changes to write in a second [default: no limit]
+    #[arg(long, value_name = "N")]
+    to_rows_per_second: Option<u64>,
+    /// The most bytes of changes to write in a second [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    to_bytes_per_second: Option<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Start {
+    /// With a copy of every table, which no other sink gets
+    Copy,
+    /// At the first change that the stream still has
+    Earliest,
+    /// At the next change
+    Now,
+}
+
+impl From<Start> for SinkStart {
+    fn from(start: Start) -> Self {
+        match start {
+            Start::Copy => Self::Copy,
+            Start::Earliest => Self::Earliest,
+            Start::Now => Self::Now,
+        }
+    }
+}
+
+impl DefinitionFlags {
+    pub fn definition(&self, name: &str) -> Result<Definition> {
+        let source = Some(self.source.source(self.from.as_deref().unwrap_or_default())?);
+        let targets: Vec<_> = self.to.iter().map(|to| split_name(to)).collect();
+        let sinks = self.sinks.sinks(&targets)?;
+        let pipeline = Pipeline { name: name.to_owned(), source, sinks, ..Pipeline::default() };
+        let definition = Definition { pipeline, stream: self.retention.config() };
+        definition.validate()?;
+        Ok(definition)
+    }
+}
+
+impl SourceFlags {
+    fn source(&self, url: &str) -> Result<Source> {
+        let mut endpoint =
+            endpoint("--from", url, &self.from_password_env, &self.from_password_file)?;
+        endpoint.tags = self.from_tags.clone();
+        for option in &self.from_option {
+            let (key, value) = split_option("--from-option", option)?;
+            set_option(&mut endpoint.options, key, value)?;
+        }
+        Ok(Source {
+            endpoint: Some(endpoint),
+            tables: patterns("--tables", &self.tables)?,
+            exclude_tables: patterns("--exclude-tables", &self.exclude_tables)?,
+            exclude_columns: patterns("--exclude-columns", &self.exclude_columns)?,
+            no_copy: self.no_copy,
+            start_at: match self.start_at.as_deref().map(str::trim) {
+                Some("") => bail!(Usage::new("--start-at is empty; leave it out to start now")),
+                start_at => start_at.unwrap_or_default().to_owned(),
+            },
+            limit: limit(self.from_rows_per_second, self.from_bytes_per_second),
+            copy_limit: limit(self.copy_rows_per_second, self.copy_bytes_per_second),
+            copy_requests: Vec::new(),
+        })
+    }
+}
+
+impl SinkFlags {
+    /// One sink for each name, if it has one, and URL.
+    pub fn sinks(&self, targets: &[(Option<&str>, &str)]) -> Result<Vec<Sink>> {
+        let mut names: BTreeSet<_> =
+            targets.iter().filter_map(|it| it.0.map(String::from)).collect();
+        let mut sinks = Vec::new();
+        for (name, url) in targets {
+            let mut endpoint =
+                endpoint("--to", url, &self.to_password_env, &self.to_password_file)?;
+            endpoint.tags = self.to_tags.clone();
+            let unnamed = || manage::name_for_sink(&endpoint, |name| names.contains(name));
+            let name = name.map_or_else(unnamed, String::from);
+            names.insert(name.clone());
+            sinks.push(Sink {
+                name,
+                endpoint: Some(endpoint),
+                start: self.start.map_or(SinkStart::Unspecified, Into::into).into(),
+                limit: limit(self.to_rows_per_second, self.to_bytes_per_second),
+                stop_at_destructive: self.stop_at_destructive,
+                ..Sink::default()
+            });
+        }
+        for option in &self.to_option {
+            let (key, value) = split_option("--to-option", option)?;
+            let (only, key) = key.split_once('.').map_or((None, key), |it| (Some(it.0), it.1));
+            if let Some(only) = only.filter(|only| !names.contains(*only)) {
+                bail!(Usage::new(format!("--to-option: there is no sink {only:?}")));
+            }
+            for sink in sinks.iter_mut().filter(|sink| only.is_none_or(|only| only == sink.name)) {
+                set_option(&mut sink.endpoint.get_or_insert_default().options, key, value)?;
+            }
+        }
+        Ok(sinks)
+    }
+}
+
+/// `None` for no limit, so that equal definitions are equal messages.
+pub fn limit(rows_per_second: Option<u64>, bytes_per_second: Option<u64>) -> Option<RateLimit> {
+    let limit = RateLimit {
+        rows_per_second: rows_per_second.unwrap_or(0),
+        bytes_per_second: bytes_per_second.unwrap_or(0),
+    };
+    (limit != RateLimit::default()).then_some(limit)
+}
+
+/// The patterns in each of a flag's lists. A comma that is part of a name has a backslash.
+pub fn patterns(flag: &str, lists: &[String]) -> Result<Vec<String>> {
+    let mut is_escaped = false;
+    let mut separates = |character| {
+        let is_literal = is_escaped;
+        is_escaped = !is_literal && character == '\\';
+        !is_literal && character == ','
+    };
+    let mut patterns = Vec::new();
+    for list in lists {
+        patterns.extend(list.split(&mut separates).map(|pattern| pattern.trim().to_owned()));
+    }
+    if patterns.iter().any(String::is_empty) {
+        bail!(Usage::new(format!(
+            "{flag} has an empty pattern; give names such as orders,sales.*"
+        )));
+    }
+    Ok(patterns)
+}
+
+fn endpoint(
+    flag: &str,
+    url: &str,
+    env: &Option<String>,
+    file: &Option<String>,
+) -> Result<Endpoint> {
+    let password =
+        env.clone().map(Password::PasswordEnv).or(file.clone().map(Password::PasswordFile));
+    manage::endpoint(url, password).map_err(|error| Usage::new(format!("{flag}: {error}")).into())
+}
+
+/// An `=` after the scheme is the URL's own.
+fn split_name(text: &str) -> (Option<&str>, &str) {
+    match text.split_once('=') {
+        Some((name, url)) if !name.contains(':') => (Some(name), url),
+        _ => (None, text),
+    }
+}
+
+fn split_option<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str)> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty() && !key.contains(':'));
+    pair.ok_or_else(|| Usage::new(format!("{flag} takes KEY=VALUE")).into())
+}
+
+fn set_option(options: &mut HashMap<String, String>, key: &str, value: &str) -> Result<()> {
+    if options.insert(key.to_owned(), value.to_owned()).is_some() {
+        bail!(Usage::new(format!("the option {key:?} is given twice")));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_are_split_at_commas_that_have_no_backslash() {
+        let lists = [r"a, b.*,c\,d".to_owned(), r"e\\,f".to_owned()];
+        assert_eq!(patterns("", &lists).unwrap(), ["a", "b.*", r"c\,d", r"e\\", "f"]);
+        for empty in ["", "a,", " "] {
+            assert!(patterns("", &[empty.to_owned()]).is_err(), "{empty}");
+        }
+    }
+
+    #[test]
+    fn a_name_is_what_stands_before_the_scheme() {
+        assert_eq!(split_name("a=postgres://h/db?x=1"), (Some("a"), "postgres://h/db?x=1"));
+        assert_eq!(split_name("postgres://h/db?x=1"), (None, "postgres://h/db?x=1"));
+    }
+}

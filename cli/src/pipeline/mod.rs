@@ -1,0 +1,56 @@
+//! `forebay pipeline`: parses, asks and prints. The operations are in `forebay_connectors::manage`.
+
+mod define;
+mod file;
+pub mod flags;
+mod operate;
+pub mod outcome;
+mod status;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::connect::Servers;
+
+#[derive(Subcommand)]
+pub enum PipelineCommand {
+    /// Check the databases, create a pipeline, and return once changes are being captured
+    Create(Box<define::CreateArgs>),
+    /// Create or change a pipeline as a TOML file says
+    Apply(define::ApplyArgs),
+    /// List all that would keep a pipeline from working, with the SQL that fixes it
+    Check(Box<define::CheckArgs>),
+    /// List the pipelines
+    #[command(alias = "list")]
+    Ls(status::LsArgs),
+    /// Show each task's state, node, lag and last error
+    #[command(alias = "info")]
+    Status(status::StatusArgs),
+    /// Wait until every sink holds all that the source has committed by now
+    Wait(operate::WaitArgs),
+    /// Stop every task; the source's database keeps its log meanwhile
+    Pause(operate::PauseArgs),
+    /// Start a paused pipeline again, and have tasks that have failed try again now
+    Resume(operate::ResumeArgs),
+    /// Copy tables again, while the others go on
+    Recopy(operate::RecopyArgs),
+    /// Remove a pipeline with its stream and its slot; the data in its sinks stays
+    Rm(operate::RmArgs),
+}
+
+impl PipelineCommand {
+    pub async fn run(self, servers: &Servers) -> Result<()> {
+        match self {
+            Self::Create(args) => args.run(servers).await,
+            Self::Apply(args) => args.run(servers).await,
+            Self::Check(args) => args.run(servers).await,
+            Self::Ls(args) => args.run(servers).await,
+            Self::Status(args) => args.run(servers).await,
+            Self::Wait(args) => args.run(servers).await,
+            Self::Pause(args) => args.run(servers).await,
+            Self::Resume(args) => args.run(servers).await,
+            Self::Recopy(args) => args.run(servers).await,
+            Self::Rm(args) => args.run(servers).await,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! `pipeline ls` and `status`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use forebay_client::proto::pipeline::SOURCE_TASK;
+use forebay_connectors::manage::{self, Status, Task};
+use forebay_connectors::v1::{CopyProgress, TaskState};
+use serde_json::{Value, json};
+
+use crate::connect::Servers;
+use crate::output::{self, Style};
+use crate::parse;
+
+const UNKNOWN: &str = "-";
+
+#[derive(Args)]
+pub struct LsArgs {
+    #[command(flatten)]
+    style: Style,
+}
+
+impl LsArgs {
+    pub async fn run(self, servers: &Servers) -> Result<()> {
+        let pipelines = manage::list(&servers.connect().await?).await?;
+        if self.style.json {
+            return output::print_json(&pipelines.iter().map(to_json).collect());
+        }
+        let rows = pipelines.iter().map(|status| {
+            [
+                status.pipeline.name.clone(),
+                state_name(status.state()).to_owned(),
+                status.pipeline.sinks.len().to_string(),
+                records(status.tasks.iter().filter_map(|task| task.lag_records).max()),
+                age(status.tasks.iter().filter_map(|task| task.lag).max()),
+                output::size(status.stream.bytes),
+                url(status, SOURCE_TASK).to_owned(),
+            ]
+        });
+        output::print_table(["NAME", "STATE", "SINKS", "LAG", "BEHIND", "SIZE", "SOURCE"], rows)
+    }
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// The pipeline to show
+    #[arg(value_parser = parse::task_name("pipeline"))]
+    name: String,
+    #[command(flatten)]
+    style: Style,
+}
+
+impl StatusArgs {
+    pub async fn run(self, servers: &Servers) -> Result<()> {
+        let status = manage::status(&servers.connect().await?, &self.name).await?;
+        if self.style.json {
+            return output::print_json(&to_json(&status));
+        }
+        let rows = status.tasks.iter().map(|task| {
+            [
+                task.name.clone(),
+                state_name(task.report.state()).to_owned(),
+                task.worker.clone().unwrap_or(UNKNOWN.to_owned()),
+                if task.standbys.is_empty() { UNKNOWN.to_owned() } else { task.standbys.join(",") },
+                records(task.lag_records),
+                age(task.lag),
+                url(&status, &task.name).to_owned(),
+            ]
+        });
+        output::print_table(["TASK", "STATE", "NODE", "STANDBYS", "LAG", "BEHIND", "URL"], rows)?;
+        let lines = status.tasks.iter().flat_map(|task| {
+            details(task).into_iter().map(|detail| format!("\n{}: {detail}", task.name))
+        });
+        output::print_lines(&lines.collect::<String>())
+    }
+}
+
+/// What does not fit in a table.
+fn details(Task { report, .. }: &Task) -> Vec<String> {
+    let mut details = Vec::new();
+    if !report.position.is_empty() {
+        let behind = output::size(report.lag_bytes);
+        details.push(format!("at {}, with {behind} of log to read", report.position));
+    }
+    details.extend(report.copy.as_ref().map(copy_text));
+    if report.parked > 0 {
+        details.push(format!("{} parked", output::count(report.parked, "change")));
+    }
+    details.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
+    if !report.last_error.is_empty() {
+        let time = output::time(report.last_error_time_us);
+        details.push(format!("last error, at {time}: {}", report.last_error));
+    }
+    details
+}
+
+/// One line on the tasks that are not done.
+pub fn progress_text(status: &Status) -> String {
+    let text = |task: &Task| {
+        let doing = match (task.report.state(), &task.report.copy, task.lag_records) {
+            (TaskState::Running, Some(copy), _) => copy_text(copy),
+            (TaskState::Running, None, None | Some(0)) => return None,
+            (TaskState::Running, None, Some(lag)) => output::count(lag, "change") + " to go",
+            (state, ..) => state_name(state).to_owned(),
+        };
+        Some(format!("{}: {doing}", task.name))
+    };
+    status.tasks.iter().filter_map(text).collect::<Vec<_>>().join("; ")
+}
+
+fn copy_text(CopyProgress { tables_done, tables, rows_done, rows }: &CopyProgress) -> String {
+    let estimate = if rows > rows_done { format!(" of about {rows}") } else { String::new() };
+    format!("copied {tables_done} of {tables} tables, {rows_done}{estimate} rows")
+}
+
+fn records(count: Option<u64>) -> String {
+    count.map_or(UNKNOWN.to_owned(), |count| count.to_string())
+}
+
+fn age(age: Option<Duration>) -> String {
+    match age {
+        None => UNKNOWN.to_owned(),
+        Some(age) if age.as_secs() < 10 => format!("{:.1}s", age.as_secs_f64()),
+        Some(age) => output::duration(age.as_secs().saturating_mul(1000)),
+    }
+}
+
+fn url<'a>(status: &'a Status, task: &str) -> &'a str {
+    status.pipeline.endpoint(task).map_or("", |endpoint| &endpoint.url)
+}
+
+fn state_name(state: TaskState) -> &'static str {
+    match state {
+        TaskState::Unassigned => "unassigned",
+        TaskState::Starting => "starting",
+        TaskState::Running => "running",
+        TaskState::Retrying => "retrying",
+        TaskState::Stopped => "stopped",
+        TaskState::Paused => "paused",
+    }
+}
+
+fn to_json(status: &Status) -> Value {
+    json!({
+        "name": status.pipeline.name,
+        "id": status.pipeline.id,
+        "revision": status.revision,
+        "state": state_name(status.state()),
+        "paused": status.pipeline.paused,
+        "end_offset": status.stream.end_offset,
+        "bytes": status.stream.bytes,
+        "tasks": status.tasks.iter().map(|task| task_to_json(status, task)).collect::<Value>(),
+    })
+}
+
+fn task_to_json(status: &Status, task: &Task) -> Value {
+    let report = &task.report;
+    let (has_error, has_position) = (!report.last_error.is_empty(), !report.position.is_empty());
+    let copy = report.copy.map(|CopyProgress { tables_done, tables, rows_done, rows }| {
+        json!({ "tables_done": tables_done, "tables": tables, "rows_done": rows_done, "rows": rows })
+    });
+    json!({
+        "name": task.name,
+        "url": url(status, &task.name),
+        "tags": status.pipeline.endpoint(&task.name).map(|endpoint| &endpoint.tags),
+        "state": state_name(report.state()),
+        "node": task.worker,
+        "standbys": task.standbys,
+        "offset": task.offset,
+        "lag_records": task.lag_records,
+        "lag_seconds": task.lag.map(|lag| lag.as_millis() as f64 / 1000.0),
+        "position": has_position.then_some(&report.position),
+        "lag_bytes": has_position.then_some(report.lag_bytes),
+        "copy": copy,
+        "parked": report.parked,
+        "stopped_at_offset": report.stopped_at_offset,
+        "warnings": report.warnings,
+        "last_error": has_error.then_some(&report.last_error),
+        "last_error_time": output::exact_time(report.last_error_time_us).filter(|_| has_error),
+    })
+}

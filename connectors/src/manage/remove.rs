@@ -1,0 +1,98 @@
+//! Removing a pipeline or a sink: pause, clean up, and only then forget.
+
+use std::time::Duration;
+
+use forebay_client::Client;
+use forebay_client::proto::pipeline::SOURCE_TASK;
+use futures::future::try_join_all;
+
+use super::errand::Errands;
+use super::running::{await_paused, set_paused};
+use super::stored::Stored;
+use super::{Care, Error, Finding, Findings, Result};
+use crate::v1::{ErrandKind, Pipeline};
+
+/// Removes a pipeline with its stream, and all that it made in the databases for its own use. With
+/// `force` it goes on if a clean-up fails, and returns what is left behind.
+pub async fn remove(
+    client: &Client,
+    name: &str,
+    force: bool,
+    patience: Duration,
+) -> Result<Findings> {
+    let Stored { pipeline, .. } =
+        Stored::edit(client, name, |pipeline, _| set_paused(pipeline, None, true)).await?;
+    let tasks: Vec<_> = pipeline.tasks().map(str::to_owned).collect();
+    let left_behind = clean_up(client, &pipeline, &tasks, force, patience).await?;
+    client.delete_pipeline(name).await?;
+    Ok(left_behind)
+}
+
+/// Removes a sink with its group and its parked changes, as [`remove`] does. Its data stays.
+pub async fn remove_sink(
+    client: &Client,
+    name: &str,
+    sink: &str,
+    force: bool,
+    patience: Duration,
+) -> Result<Findings> {
+    let care = Care { skip_check: true, force, patience };
+    let left_behind = retire_sinks(client, name, &[sink.to_owned()], care).await?;
+    let forget = |pipeline: &mut Pipeline, _: &Stored| {
+        pipeline.sinks.retain(|other| other.name != sink);
+        Ok(())
+    };
+    Stored::edit(client, name, forget).await?;
+    Ok(left_behind)
+}
+
+/// Pauses sinks and cleans up after them, so that they can be left out of the definition.
+pub(super) async fn retire_sinks(
+    client: &Client,
+    name: &str,
+    sinks: &[String],
+    care: Care,
+) -> Result<Findings> {
+    let pause = |pipeline: &mut Pipeline, _: &Stored| {
+        sinks.iter().try_for_each(|sink| set_paused(pipeline, Some(sink), true))
+    };
+    let Stored { pipeline, .. } = Stored::edit(client, name, pause).await?;
+    clean_up(client, &pipeline, sinks, care.force, care.patience).await
+}
+
+/// Every task gets its turn whatever becomes of the others: above all the source, since a paused one
+/// makes its database keep its log.
+async fn clean_up(
+    client: &Client,
+    pipeline: &Pipeline,
+    tasks: &[String],
+    force: bool,
+    patience: Duration,
+) -> Result<Findings> {
+    match await_paused(client, &pipeline.name, tasks, patience).await {
+        Err(Error::TimedOut { .. }) if force => {}
+        paused => paused?,
+    }
+    let errands = Errands { client, pipeline };
+    let visits: Vec<_> =
+        tasks.iter().map(|task| errands.visit(task, ErrandKind::CleanUp, patience)).collect();
+    let mut findings: Findings = try_join_all(visits).await?.into_iter().collect();
+    for finding in findings.0.iter_mut().filter(|finding| !finding.is_warning) {
+        name_leftovers(pipeline, finding);
+    }
+    if findings.problem_count() > 0 && !force {
+        return Err(Error::NotCleanedUp(findings));
+    }
+    Ok(findings)
+}
+
+fn name_leftovers(pipeline: &Pipeline, finding: &mut Finding) {
+    let url = pipeline.endpoint(&finding.task).map_or("", |endpoint| &endpoint.url);
+    let leftovers = if finding.task == SOURCE_TASK {
+        "its replication slot, publication and triggers, whose names start with _forebay. The slot \
+         keeps WAL until it is dropped, and can fill the database's disk"
+    } else {
+        "its record of how far it has come"
+    };
+    finding.message = format!("{}\n  {url} may still have {leftovers}.", finding.message);
+}
