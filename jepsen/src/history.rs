@@ -3,6 +3,8 @@
 //! An operation is invoked before its request leaves and completed after its answer arrives, so
 //! whatever it did happened between those two times, or at any later time if it is in doubt.
 
+mod mirror;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -12,6 +14,8 @@ use std::time::{Duration, Instant};
 use forebay_client::Reason;
 use parking_lot::Mutex;
 use serde::Serialize;
+
+pub use self::mirror::{MirrorCall, MirrorReply};
 
 /// What every account of the bank holds at first.
 pub const OPENING_BALANCE: i64 = 100;
@@ -87,6 +91,7 @@ pub enum Call {
         stream: String,
         from: u64,
     },
+    Mirror(MirrorCall),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -190,6 +195,7 @@ pub enum Reply {
     Polled {
         records: Vec<Seen>,
     },
+    Mirror(MirrorReply),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -213,6 +219,7 @@ impl Call {
             Self::Group { .. } => "group",
             Self::Read { .. } => "read",
             Self::Poll { .. } => "poll",
+            Self::Mirror(call) => call.name(),
         }
     }
 }

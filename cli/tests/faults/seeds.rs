@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::anyhow;
+use forebay_jepsen::workload::Kind;
 use tokio::sync::Mutex;
 
 use crate::sandboxed::{block_on, empty_test_dir, sandboxed, take_turn};
@@ -39,6 +40,17 @@ fn three_nodes_survive_losing_data() {
 #[test]
 fn five_nodes_survive_partitions_and_power_cuts() {
     assert_survives(4, 5, "partition,power-loss,power-loss-all");
+}
+
+#[test]
+fn a_postgres_mirror_survives_mixed_faults() {
+    sandboxed(async |sandbox, dir| {
+        let mut run = run(7, 3, "all", 20, dir);
+        run.settings.workload = Kind::Postgres;
+        let summary = run.execute(Ok(sandbox)).await.unwrap();
+        assert!(summary.passed() && summary.left_out.is_empty(), "{summary:#?}");
+        assert!(["kill-source", "kill-target"].iter().all(|it| summary.faults.contains_key(*it)));
+    });
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod facts;
 mod groups;
 mod linear;
 mod liveness;
+mod mirror;
 mod producers;
 mod reads;
 mod register;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use self::facts::Facts;
 pub(crate) use self::liveness::stalled;
+pub(crate) use self::mirror::{LEAST_SNAPSHOTS, snapshots};
 pub use self::verdict::{Anomaly, Finding, Totals, Verdict, Witness};
 use crate::history::History;
 
@@ -32,6 +34,10 @@ pub fn check(history: &History) -> Verdict {
 pub fn check_within(history: &History, search_time: Duration) -> Verdict {
     let facts = Facts::gather(history);
     let mut verdict = Verdict::new(facts.totals());
+    if mirror::is_about_a_mirror(history) {
+        mirror::check(history, &mut verdict);
+        return verdict;
+    }
     reads::check(&facts, &mut verdict);
     transactions::check(&facts, &mut verdict);
     producers::check(&facts, &mut verdict);

@@ -40,6 +40,11 @@ pub enum Anomaly {
     ImpossibleError,
     NotLinearizable,
     Undecided,
+    UnbalancedSnapshot,
+    MirrorWentBack,
+    MirrorDiffers,
+    SlotDidNotAdvance,
+    SourceStatementFailed,
     NoProgress,
     TooLittleHappened,
 }
@@ -76,6 +81,11 @@ impl fmt::Display for Anomaly {
             Self::ImpossibleError => "impossible error",
             Self::NotLinearizable => "not linearizable",
             Self::Undecided => "linearizability undecided",
+            Self::UnbalancedSnapshot => "unbalanced snapshot",
+            Self::MirrorWentBack => "mirror went back",
+            Self::MirrorDiffers => "mirror differs",
+            Self::SlotDidNotAdvance => "slot did not advance",
+            Self::SourceStatementFailed => "statement failed on the source",
             Self::NoProgress => "no progress after healing",
             Self::TooLittleHappened => "too little happened",
         })
@@ -111,6 +121,8 @@ pub struct Totals {
     pub records_trimmed: u64,
     /// Records that the final read through every node returned.
     pub records_compared: u64,
+    /// Of the target, if the workload was a mirror.
+    pub snapshots: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -151,8 +163,14 @@ impl fmt::Display for Totals {
         let Self { records_read, records_trimmed, records_compared, .. } = self;
         write!(
             f,
-            "{ok} operations ok, {failed} failed and {in_doubt} in doubt under {faults} faults; \
-             {acknowledged_writes} writes acknowledged; {records_read} records read, \
+            "{ok} operations ok, {failed} failed and {in_doubt} in doubt under {faults} faults; "
+        )?;
+        if let Some(snapshots) = self.snapshots {
+            return write!(f, "{snapshots} snapshots of the target checked");
+        }
+        write!(
+            f,
+            "{acknowledged_writes} writes acknowledged; {records_read} records read, \
              {records_trimmed} trimmed and {records_compared} compared on every node"
         )
     }

@@ -38,6 +38,7 @@ impl Display for Call {
                 write!(f, "{stream} from its {from} through {node}{last}")
             }
             Self::Poll { stream, from } => write!(f, "{stream} from {from}"),
+            Self::Mirror(call) => call.fmt(f),
         }
     }
 }
@@ -81,6 +82,7 @@ impl Display for Reply {
                 summarise(records, f)
             }
             Self::Polled { records } => summarise(records, f),
+            Self::Mirror(reply) => write!(f, ", {reply}"),
         }
     }
 }

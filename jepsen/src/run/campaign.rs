@@ -126,6 +126,10 @@ impl fmt::Display for Totals {
         for fault in all {
             writeln!(f, "  {:<20}{:>6}", fault.to_string(), count(fault))?;
         }
+        for (name, count) in faults.iter().filter(|(name, _)| Fault::from_str(name, false).is_err())
+        {
+            writeln!(f, "  {name:<20}{count:>6}")?;
+        }
         let left_out: BTreeSet<_> = self.summaries().flat_map(|it| it.left_out.clone()).collect();
         if !left_out.is_empty() {
             writeln!(f, "left out       {}", Vec::from_iter(left_out).join(", "))?;

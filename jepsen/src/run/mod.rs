@@ -15,7 +15,7 @@ pub use self::summary::Summary;
 use crate::history::{History, Recorder};
 use crate::lab::{Clock, Lab, LabOptions, Sandbox};
 use crate::nemesis::{Fault, Faults, Nemesis};
-use crate::workload::{Kind, Workload};
+use crate::workload::{Kind, Mirror, Workload};
 use crate::{check, edn, report};
 
 /// The nodes inherit this variable, so it is part of the command that repeats a run.
@@ -57,6 +57,11 @@ pub struct Run {
     pub out: Option<PathBuf>,
     #[command(flatten)]
     pub settings: Settings,
+}
+
+enum Clients {
+    Log(Box<Workload>),
+    Mirror(Mirror),
 }
 
 impl Run {
@@ -107,11 +112,32 @@ impl Run {
     ) -> Result<History> {
         let Settings { duration, workload, patience, .. } = self.settings;
         let recorder = Recorder::new();
-        let workload = Workload::start(workload, self.seed, lab.addresses(), recorder.clone());
-        let workload = workload.await.context("cannot start the workload")?;
+        let clients = match workload {
+            Kind::Postgres => {
+                let binary = &self.settings.binary;
+                Mirror::start(lab, binary, self.seed, duration, recorder.clone())
+                    .await
+                    .map(Clients::Mirror)
+            }
+            kind => Workload::start(kind, self.seed, lab.addresses(), recorder.clone())
+                .await
+                .map(Box::new)
+                .map(Clients::Log),
+        };
+        let clients = clients.context("cannot start the workload")?;
         let nemesis = Nemesis::new(lab, &recorder);
         let began = Instant::now();
-        let mut outcomes = vec![nemesis.run(faults, self.seed, duration).await];
+        let kill_databases = async {
+            match &clients {
+                Clients::Mirror(mirror) if !faults.is_empty() => {
+                    mirror.kill_databases(duration).await
+                }
+                _ => Default::default(),
+            }
+        };
+        let (outcome, kills) =
+            tokio::join!(nemesis.run(faults, self.seed, duration), kill_databases);
+        let mut outcomes = vec![outcome];
         if !faults.is_empty() {
             summary.fault_seconds = began.elapsed().min(duration).as_secs_f64();
         }
@@ -120,7 +146,12 @@ impl Run {
         }
         outcomes.push(nemesis.settle().await.map(drop));
         recorder.healed();
-        workload.finish(patience).await;
+        match clients {
+            Clients::Log(workload) => workload.finish(patience).await,
+            Clients::Mirror(mirror) => {
+                outcomes.push(mirror.finish(patience, &self.out_dir()).await)
+            }
+        }
         let history = recorder.finish();
         if outcomes.iter().all(Result::is_ok) {
             outcomes.push(nemesis.examine_nodes().await);
@@ -134,6 +165,7 @@ impl Run {
         if injected < least && !self.settings.faults.0.is_empty() && summary.problems.is_empty() {
             summary.problems.push(format!("{injected} faults are too few to count; {least} would"));
         }
+        summary.faults.extend(kills);
         if let count @ 1.. = nemesis.replacements() {
             notes.push(format!("Damaged nodes that refused to run, and were replaced: {count}."));
         }

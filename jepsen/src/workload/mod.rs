@@ -6,6 +6,7 @@
 mod actor;
 mod bank;
 mod consumer;
+mod mirror;
 mod payload;
 mod plan;
 mod prober;
@@ -26,6 +27,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use self::actor::{Actor, World};
+pub use self::mirror::Mirror;
 use self::plan::{Plan, Role, Stream};
 use crate::check;
 use crate::history::{Call, Origin, Recorder, Reply};
@@ -34,8 +36,8 @@ use crate::history::{Call, Origin, Recorder, Reply};
 const KEEP_MS: u64 = 500;
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What the clients do. Each kind also has deliberate retries, stale epochs and generations,
-/// lagging groups, and reads through every node.
+/// What the clients do. Each kind but `Postgres`, which is a [`Mirror`], also has deliberate
+/// retries, stale epochs and generations, lagging groups, and reads through every node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
     /// Pipelined appends of single records
@@ -48,6 +50,8 @@ pub enum Kind {
     Bank,
     /// All of these at once
     Mixed,
+    /// A pipeline that mirrors PostgreSQL, whose source and target are killed too
+    Postgres,
 }
 
 /// Running clients. Dropping it stops them.

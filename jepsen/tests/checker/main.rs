@@ -5,6 +5,7 @@ mod bank;
 mod groups;
 mod linearizability;
 mod liveness;
+mod mirror;
 mod output;
 mod producers;
 mod records;

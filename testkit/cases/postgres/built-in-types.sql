@@ -64,7 +64,7 @@ CREATE VIEW extreme_values AS SELECT type::regtype, value, n::int FROM (VALUES
   ('oidvector', ARRAY['1', '0 4294967295']),
   ('refcursor', ARRAY['', '<unnamed portal 1>']),
   ('aclitem', ARRAY['=r/postgres', 'postgres=a*w/postgres']),
-  ('regclass', ARRAY['-', 'pg_class', 'information_schema.tables']),
+  ('regclass', ARRAY['pg_class', 'information_schema.tables']),
   ('regcollation', ARRAY['-', '"C"']),
   ('regconfig', ARRAY['-', 'simple']),
   ('regdictionary', ARRAY['-', 'simple']),

@@ -45,6 +45,7 @@ pub struct PostgresBuilder {
     hba: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
     quiet: bool,
+    ends_with_thread: bool,
 }
 
 impl PostgresBuilder {
@@ -83,6 +84,12 @@ impl PostgresBuilder {
         self
     }
 
+    /// Has the kernel end the server with the thread that last started it, however that ends.
+    pub fn ends_with_thread(mut self) -> Self {
+        self.ends_with_thread = true;
+        self
+    }
+
     /// Creates the server's files, starts it, and waits until it takes connections.
     pub async fn start(self) -> Postgres {
         let account = Account::for_servers();
@@ -115,6 +122,7 @@ impl PostgresBuilder {
             host: self.host,
             port: port.parse().expect("a port is a number"),
             quiet: self.quiet,
+            ends_with_thread: self.ends_with_thread,
             account,
             data_dir,
             directory,
@@ -137,6 +145,7 @@ pub struct Postgres {
     host: IpAddr,
     port: u16,
     quiet: bool,
+    ends_with_thread: bool,
     account: Account,
     data_dir: PathBuf,
     directory: TempDir,
@@ -171,6 +180,7 @@ impl Postgres {
             hba: Vec::new(),
             files: Vec::new(),
             quiet: false,
+            ends_with_thread: false,
         }
     }
 
@@ -256,8 +266,12 @@ impl Postgres {
     /// Starts it again after a kill or a stop, and waits until it takes connections.
     pub async fn start(&self) {
         assert!(!self.is_up(), "PostgreSQL is running already");
-        *self.postmaster() =
-            Some(Postmaster::spawn(&self.account, &self.data_dir, &self.log_path()));
+        *self.postmaster() = Some(Postmaster::spawn(
+            &self.account,
+            &self.data_dir,
+            &self.log_path(),
+            self.ends_with_thread,
+        ));
         until("PostgreSQL to start", async || {
             self.with_postmaster(|postmaster| {
                 assert!(!postmaster.has_ended(), "PostgreSQL did not start:\n{}", self.log());

@@ -70,9 +70,19 @@ impl Account {
 pub(super) struct Postmaster(Child);
 
 impl Postmaster {
-    pub(super) fn spawn(account: &Account, data_dir: &Path, log: &Path) -> Self {
+    pub(super) fn spawn(
+        account: &Account,
+        data_dir: &Path,
+        log: &Path,
+        ends_with_thread: bool,
+    ) -> Self {
         let log = File::options().create(true).append(true).open(log).expect("a log");
-        let mut command = account.command(program("postgres"));
+        let postgres = program("postgres");
+        let mut command =
+            account.command(if ends_with_thread { "setpriv".as_ref() } else { &*postgres });
+        if ends_with_thread {
+            command.args(["--pdeathsig", "QUIT", "--"]).arg(&postgres);
+        }
         command.arg("-D").arg(data_dir).stdout(Stdio::null()).stderr(log);
         Self(command.spawn().expect("postgres runs"))
     }
