@@ -1,3 +1,143 @@
-pub(crate) fn new(_: crate::Endpoint, _: crate::sink::Identity) -> crate::Result<Box<dyn crate::sink::Sink>> {
-    Err(crate::Error::stop("not written yet"))
+//! The file sink: rolling JSON Lines in a directory, each change exactly once.
+//!
+//! A commit is one file, in two phases. It is written and synced in the sink's hidden directory, the
+//! runtime records its name, and then it is renamed into view. `directory` has the steps on disk.
+
+mod directory;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use bytesize::ByteSize;
+use percent_encoding::percent_decode_str;
+use prost::Message;
+
+use self::directory::{Directory, Draft, Handle};
+use crate::sink::{Delivery, Gathering, Holder, Identity, Progress, Session, Sink};
+use crate::v1::Problem;
+use crate::{Endpoint, Error, Result, json};
+
+pub(crate) fn new(endpoint: Endpoint, identity: Identity) -> Result<Box<dyn Sink>> {
+    let path = parse_url(&endpoint.url)?;
+    let mut options = endpoint.options;
+    let gathering = Gathering {
+        bytes: options.take("roll_bytes", str::parse)?.unwrap_or(ByteSize::mib(64)).as_u64(),
+        time: options
+            .take("roll_interval", humantime::parse_duration)?
+            .unwrap_or(Duration::from_secs(60)),
+    };
+    options.finish()?;
+    Ok(Box::new(FileSink { directory: Arc::new(Directory::new(path, &identity)), gathering }))
+}
+
+fn parse_url(url: &str) -> Result<PathBuf> {
+    let path =
+        url.strip_prefix("file://").filter(|path| path.starts_with('/') && !path.contains('?'));
+    match path.map(|path| percent_decode_str(path).decode_utf8()) {
+        Some(Ok(path)) if !path.contains('\0') => Ok(PathBuf::from(&*path)),
+        _ => Err(Error::stop(
+            "the URL is not that of a directory; write it like file:///var/changes, with an \
+             absolute path, no host and no parameters",
+        )),
+    }
+}
+
+struct FileSink {
+    directory: Arc<Directory>,
+    gathering: Gathering,
+}
+
+#[async_trait]
+impl Sink for FileSink {
+    async fn check(&self) -> Result<Vec<Problem>> {
+        let checked = on_disk(&self.directory, Directory::check).await;
+        Ok(checked.err().into_iter().map(Problem::from).collect())
+    }
+
+    async fn open(&self, holder: Holder) -> Result<(Box<dyn Session>, Option<Progress>)> {
+        let Holder { stream_id, generation, recorded, handle, .. } = holder;
+        let last = handle.map(Handle::decode).transpose();
+        let last = last.map_err(|_| {
+            Error::stop("the sink's group is not a file sink's; add the sink afresh")
+        })?;
+        let handle =
+            on_disk(&self.directory, move |it| it.open(&stream_id, generation, last)).await?;
+        let (directory, gathering) = (self.directory.clone(), self.gathering);
+        Ok((Box::new(FileSession { directory, gathering, handle, draft: None }), recorded))
+    }
+
+    async fn clean_up(&self) -> Result<()> {
+        on_disk(&self.directory, Directory::clean_up).await
+    }
+}
+
+/// A draft that it leaves behind is removed by the next holder.
+struct FileSession {
+    directory: Arc<Directory>,
+    gathering: Gathering,
+    /// Of the last commit.
+    handle: Handle,
+    draft: Option<Draft>,
+}
+
+#[async_trait]
+impl Session for FileSession {
+    async fn write(&mut self, deliveries: &[Delivery]) -> Result<()> {
+        let Some(first_offset) = deliveries.first().map(|first| first.offset) else {
+            return Ok(());
+        };
+        let mut lines = Vec::new();
+        deliveries.iter().for_each(|delivery| json::write_change(&mut lines, delivery));
+        let (draft, last) = (self.draft.take(), self.handle.clone());
+        let append = move |directory: &Directory| {
+            let mut draft = draft.map_or_else(|| directory.start(&last, first_offset), Ok)?;
+            directory.append(&mut draft, &lines).map(|()| draft)
+        };
+        self.draft = Some(on_disk(&self.directory, append).await?);
+        Ok(())
+    }
+
+    /// There is a handle even with no file, since it also tells which directory is the sink's.
+    async fn commit(&mut self, _: &Progress) -> Result<Option<Bytes>> {
+        self.handle.first_offset = None;
+        if let Some(draft) = self.draft.take() {
+            self.handle = on_disk(&self.directory, |directory| directory.seal(draft)).await?;
+        }
+        Ok(Some(self.handle.encode_to_vec().into()))
+    }
+
+    async fn publish(&mut self) -> Result<()> {
+        let handle = self.handle.clone();
+        on_disk(&self.directory, move |directory| directory.publish(&handle)).await
+    }
+
+    fn gathering(&self) -> Gathering {
+        self.gathering
+    }
+}
+
+async fn on_disk<T: Send + 'static>(
+    directory: &Arc<Directory>,
+    work: impl FnOnce(&Directory) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let directory = directory.clone();
+    tokio::task::spawn_blocking(move || work(&directory)).await.map_err(Error::transient)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_names_an_absolute_path() {
+        assert_eq!(parse_url("file:///a%20b/c#d"), Ok(PathBuf::from("/a b/c#d")));
+        for url in
+            ["file://out", "file://./out", "file://", "file:///out?roll_bytes=1", "file:///%00"]
+        {
+            assert!(parse_url(url).is_err(), "{url}");
+        }
+    }
 }

@@ -78,6 +78,7 @@ impl Tls {
     }
 
     fn read_config(&self) -> Result<ClientConfig> {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = Verifier {
             roots: self.read_roots()?,
