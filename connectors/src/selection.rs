@@ -9,6 +9,7 @@ pub struct Selection {
     tables: Vec<Pattern>,
     excluded_tables: Vec<Pattern>,
     excluded_columns: Vec<Pattern>,
+    written: (Vec<String>, Vec<String>),
 }
 
 impl Selection {
@@ -17,12 +18,22 @@ impl Selection {
             tables: compile(&source.tables),
             excluded_tables: compile(&source.exclude_tables),
             excluded_columns: compile(&source.exclude_columns),
+            written: (source.tables.clone(), source.exclude_tables.clone()),
         }
     }
 
     /// No pattern means every table.
     pub fn of_tables(patterns: &[String]) -> Self {
-        Self { tables: compile(patterns), ..Self::default() }
+        Self {
+            tables: compile(patterns),
+            written: (patterns.to_vec(), Vec::new()),
+            ..Self::default()
+        }
+    }
+
+    /// The patterns of the tables to take and of those to leave out, as they were written.
+    pub fn table_patterns(&self) -> (&[String], &[String]) {
+        (&self.written.0, &self.written.1)
     }
 
     pub fn has_table(&self, table: &TableName) -> bool {
