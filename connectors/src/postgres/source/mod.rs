@@ -1,3 +1,146 @@
-pub(crate) fn new(_: crate::Endpoint, _: crate::source::Settings) -> crate::Result<Box<dyn crate::source::Source>> {
-    Err(crate::Error::stop("not written yet"))
+//! The PostgreSQL source: one slot, one publication and pgoutput. `docs/postgres-source.md` has the
+//! reasoning.
+//!
+//! - `start` checks the slot against the position, or makes both, and starts the tasks.
+//! - `stream` is the replication connection. `session` reads it, and alone writes to the stream.
+//! - `catalog` describes tables, from an event trigger and by polling, and keeps the publication.
+//! - `schema` follows the tables' versions and decodes their rows, and `copy` copies them. Their state
+//!   machines do no I/O: they fill an `outbox`.
+
+mod catalog;
+mod check;
+mod copy;
+mod duties;
+mod marker;
+mod outbox;
+mod output;
+mod position;
+mod schema;
+mod session;
+mod slot;
+mod snapshot;
+mod start;
+mod stream;
+mod surveys;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::position::Lsn;
+use super::connect::{Connection, Database};
+use super::sql;
+use crate::source::{Capture, Settings, Source};
+use crate::v1::Problem;
+use crate::{Endpoint, Error, Result};
+
+/// With the replication connection and the surveyor's, that makes eight.
+const MAX_COPY_CONNECTIONS: usize = 6;
+
+pub(crate) struct Config {
+    database: Database,
+    settings: Settings,
+    /// Of the slot, the publication, the trigger's schema and the connections.
+    name: String,
+    adopted_slot: Option<String>,
+    adopted_publication: Option<String>,
+    start_at: Option<Lsn>,
+    copy_connections: usize,
+    uses_trigger: bool,
+}
+
+struct PostgresSource(Arc<Config>);
+
+pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Source>> {
+    let database = Database::parse(&endpoint)?;
+    let mut options = endpoint.options;
+    let adopted_slot = options.take("slot", |name| match name.len() {
+        1..64 if name.chars().all(is_plain) => Ok(name.to_owned()),
+        _ => Err("a slot's name is up to 63 lower-case letters, digits and `_`"),
+    })?;
+    let adopted_publication = options.take("publication", |name| match name.len() {
+        1..64 if !name.contains('\0') => Ok(name.to_owned()),
+        _ => Err("a publication's name is 1 to 63 bytes"),
+    })?;
+    let copy_connections = options.take("copy_connections", |count| {
+        let count = count.parse().ok().filter(|count| (1..=MAX_COPY_CONNECTIONS).contains(count));
+        count.ok_or_else(|| format!("use 1 to {MAX_COPY_CONNECTIONS}"))
+    })?;
+    let uses_trigger = options.take("event_trigger", str::parse)?;
+    options.finish()?;
+
+    let start_at = settings.start_at.as_deref().map(str::parse).transpose()?;
+    if start_at.is_some() && adopted_slot.is_none() {
+        return Err(Error::stop(
+            "a new slot starts now, so an LSN to start at needs a slot that has kept the log since; \
+             name it with the option `slot`",
+        ));
+    }
+    if adopted_slot.is_some() && adopted_publication.is_none() {
+        return Err(Error::stop(
+            "a slot can be read only with a publication that is older than its changes; name the \
+             one that it was used with in the option `publication`",
+        ));
+    }
+    Ok(Box::new(PostgresSource(Arc::new(Config {
+        database,
+        name: own_name(&settings),
+        settings,
+        adopted_slot,
+        adopted_publication,
+        start_at,
+        copy_connections: copy_connections.unwrap_or(4),
+        uses_trigger: uses_trigger.unwrap_or(true),
+    }))))
+}
+
+fn is_plain(character: char) -> bool {
+    matches!(character, 'a'..='z' | '0'..='9' | '_')
+}
+
+/// It leaves room for a suffix within PostgreSQL's 63 bytes.
+fn own_name(settings: &Settings) -> String {
+    let plain = |text: &str, length| -> String {
+        let lower = text.chars().take(length).map(|character| character.to_ascii_lowercase());
+        lower.map(|character| if is_plain(character) { character } else { '_' }).collect()
+    };
+    format!("_forebay_{}_{}", plain(&settings.pipeline, 24), plain(&settings.pipeline_id, 16))
+}
+
+impl Config {
+    fn slot(&self) -> &str {
+        self.adopted_slot.as_ref().unwrap_or(&self.name)
+    }
+
+    fn publication(&self) -> &str {
+        self.adopted_publication.as_ref().unwrap_or(&self.name)
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let connection = self.database.connect(&self.name).await?;
+        // A marker is sent once it is flushed, and has no need to wait for a standby.
+        let settings = "SET synchronous_commit = local; SET default_transaction_read_only = off";
+        connection.batch_execute(settings).await?;
+        Ok(connection)
+    }
+}
+
+#[async_trait]
+impl Source for PostgresSource {
+    async fn check(&self) -> Result<Vec<Problem>> {
+        check::check(&self.0).await
+    }
+
+    async fn run(&self, capture: Capture) -> Result<Infallible> {
+        start::run(&self.0, capture).await
+    }
+
+    async fn clean_up(&self) -> Result<()> {
+        let (config, client) = (&self.0, self.0.connect().await?);
+        slot::remove_own(&client, config).await?;
+        catalog::trigger::remove(&client, config).await?;
+        let drop = format!("DROP PUBLICATION IF EXISTS {}", sql::name(&config.name));
+        Ok(client.batch_execute(&drop).await?)
+    }
 }

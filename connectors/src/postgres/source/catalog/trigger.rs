@@ -1,0 +1,170 @@
+//! The event trigger, which writes each DDL statement's outcome into the log.
+
+use serde::Deserialize;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::queries::MAY_PUBLISH;
+use super::{Catalog, Description, Oid};
+use crate::postgres::source::Config;
+use crate::postgres::sql;
+use crate::{Error, Result};
+
+/// The suffix of each trigger's name, and its event.
+const EVENTS: [(&str, &str); 3] =
+    [("ddl", "ddl_command_end"), ("drop", "sql_drop"), ("rewrite", "table_rewrite")];
+
+/// The function runs in the user's session, and must write names and values as ours would.
+const FUNCTION_SETTINGS: &str = "
+    SET search_path = pg_catalog, pg_temp SET lock_timeout = '5ms' SET jit = off
+    SET plan_cache_mode = force_generic_plan SET client_min_messages = error
+    SET DateStyle = 'ISO, YMD' SET TimeZone = 'UTC' SET IntervalStyle = postgres
+    SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C'
+    SET standard_conforming_strings = on SET quote_all_identifiers = off";
+
+/// What the trigger says of one statement.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notice {
+    /// As the statement left them.
+    pub tables: Vec<Description>,
+    /// The leaves that have no rows, and that nobody else can be writing.
+    pub empty: Vec<Oid>,
+    pub dropped: Vec<Oid>,
+    /// A leaf whose rows are being rewritten. Its table's description follows.
+    pub rewritten: Option<Oid>,
+    /// The statement may have changed any table.
+    pub failed: bool,
+}
+
+/// Any user can write a logical message, so the trigger starts its own with this.
+pub(crate) struct Secret(String);
+
+impl Secret {
+    /// `None` if the trigger did not write it.
+    pub fn open(&self, content: &[u8]) -> Option<Notice> {
+        let json = content.strip_prefix(self.0.as_bytes())?;
+        Some(serde_json::from_slice(json).unwrap_or(Notice { failed: true, ..Notice::default() }))
+    }
+}
+
+/// Installs the trigger, or brings it up to date. `None` if the role may not.
+pub(crate) async fn install(catalog: &Catalog, config: &Config) -> Result<Option<Secret>> {
+    let schema = sql::name(&config.name);
+    let client = &catalog.client;
+    client.batch_execute("BEGIN").await?;
+    let installed = async {
+        client.batch_execute(&create_sql(catalog, config, &schema)).await?;
+        for (suffix, event) in EVENTS {
+            let name = format!("{}_{suffix}", config.name);
+            let find = "SELECT evtenabled = 'A' FROM pg_event_trigger WHERE evtname = $1";
+            let is_enabled = client.query_opt(find, &[&name]).await?.map(|row| row.get(0));
+            let name = sql::name(&name);
+            if is_enabled.is_none() {
+                let create = format!(
+                    "CREATE EVENT TRIGGER {name} ON {event} EXECUTE FUNCTION {schema}.on_ddl()"
+                );
+                client.batch_execute(&create).await?;
+            }
+            if is_enabled != Some(true) {
+                // ALWAYS has it fire whatever `session_replication_role` is.
+                client.batch_execute(&format!("ALTER EVENT TRIGGER {name} ENABLE ALWAYS")).await?;
+            }
+        }
+        client.query_one(&format!("SELECT secret FROM {schema}.secret"), &[]).await?.try_get(0)
+    };
+    match installed.await {
+        Ok(secret) => {
+            client.batch_execute("COMMIT").await?;
+            Ok(Some(Secret(secret)))
+        }
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            client.batch_execute("ROLLBACK").await?;
+            Ok(None)
+        }
+        Err(error) => Err(Error::from(error).context("cannot install the event trigger")),
+    }
+}
+
+pub(crate) async fn exists(client: &Client, config: &Config) -> Result<bool> {
+    let find = "SELECT FROM pg_namespace WHERE nspname = $1";
+    Ok(client.query_opt(find, &[&config.name]).await?.is_some())
+}
+
+pub(crate) async fn remove(client: &Client, config: &Config) -> Result<()> {
+    let triggers = EVENTS.map(|(suffix, _)| {
+        format!("DROP EVENT TRIGGER IF EXISTS {};", sql::name(&format!("{}_{suffix}", config.name)))
+    });
+    let schema = sql::name(&config.name);
+    let remove = format!("{} DROP SCHEMA IF EXISTS {schema} CASCADE", triggers.concat());
+    Ok(client.batch_execute(&remove).await?)
+}
+
+fn create_sql(catalog: &Catalog, config: &Config, schema: &str) -> String {
+    let chosen = "c.oid = ANY (_roots)";
+    let (tables, excluded) = config.settings.selection.table_patterns();
+    let is_included = if tables.is_empty() { "true".to_owned() } else { matches_any(tables) };
+    let parts = [
+        ("tables", &*catalog.tables_sql(chosen)),
+        ("describe", &*catalog.describe_sql(chosen)),
+        ("may_publish", MAY_PUBLISH),
+        ("is_selected", &*format!("({is_included} AND NOT {})", matches_any(excluded))),
+        ("owns_publication", if config.adopted_publication.is_none() { "true" } else { "false" }),
+        ("schema", schema),
+    ];
+    let body = sql::literal(&catalog.fill(include_str!("../sql/trigger.sql"), &parts));
+    format!(
+        "CREATE SCHEMA IF NOT EXISTS {schema};
+         CREATE TABLE IF NOT EXISTS {schema}.secret (secret text PRIMARY KEY);
+         REVOKE ALL ON SCHEMA {schema} FROM PUBLIC;
+         REVOKE ALL ON {schema}.secret FROM PUBLIC;
+         INSERT INTO {schema}.secret SELECT gen_random_uuid()
+             WHERE NOT EXISTS (SELECT FROM {schema}.secret);
+         CREATE OR REPLACE FUNCTION {schema}.on_ddl() RETURNS event_trigger
+             LANGUAGE plpgsql SECURITY DEFINER {FUNCTION_SETTINGS} AS {body}"
+    )
+}
+
+/// `Selection::has_table`'s matching, as a condition on `roots r`.
+fn matches_any(patterns: &[String]) -> String {
+    let mut conditions = vec!["false".to_owned()];
+    for pattern in patterns {
+        let like = sql::literal(&to_like(pattern));
+        conditions.push(format!("r.relname::text LIKE {like}"));
+        if pattern.contains('.') {
+            conditions.push(format!("r.nspname || '.' || r.relname LIKE {like}"));
+        }
+    }
+    format!("({})", conditions.join(" OR "))
+}
+
+fn to_like(pattern: &str) -> String {
+    let (mut like, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '*' => like.push('%'),
+            '\\' => like.extend(['\\', characters.next().unwrap_or('\\')]),
+            '%' | '_' => like.extend(['\\', character]),
+            _ => like.push(character),
+        }
+    }
+    like
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_star_is_a_wildcard() {
+        assert_eq!(to_like(r"a_b%*.\*\"), r"a\_b\%%.\*\\");
+    }
+
+    #[test]
+    fn a_message_counts_only_with_the_secret() {
+        let secret = Secret("s3".into());
+        assert!(secret.open(br#"{"dropped": [7]}"#).is_none());
+        assert_eq!(secret.open(br#"s3{"dropped": [7]}"#).unwrap().dropped, [7]);
+        assert!(secret.open(b"s3{").unwrap().failed);
+    }
+}

@@ -1,0 +1,15 @@
+//! From descriptions to schemas, from text to values, and from one version of a table to the next.
+
+mod evolution;
+mod key;
+mod layout;
+mod shape;
+mod tracker;
+mod types;
+pub(super) mod values;
+mod version;
+
+pub(super) use self::key::{Obstacle, choose_key, has_column};
+pub(super) use self::layout::Layout;
+pub(super) use self::tracker::{Effects, Tracker};
+pub(super) use self::version::Version;

@@ -1,0 +1,377 @@
+//! The captured tables, as of the stream's position. It turns descriptions into records.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::evolution::needs_copy;
+use super::{Obstacle, Version, choose_key};
+use crate::postgres::source::catalog::{Description, Oid};
+use crate::postgres::source::copy::Copies;
+use crate::postgres::source::outbox::{Outbox, change};
+use crate::v1::{Change, Operation, TableSchema};
+use crate::{Error, Result, Selection};
+
+const STATE_PREFIX: &str = "table/";
+
+/// Where the tracker's decisions go.
+pub(crate) struct Effects {
+    pub outbox: Outbox,
+    pub copies: Copies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+enum Standing {
+    Live = 0,
+    /// It is not as its version has it. Its changes are dropped until it is described and copied.
+    InDoubt = 1,
+    /// The same, and it has an [`Obstacle`].
+    LeftOut = 2,
+}
+
+struct Entry {
+    version: Arc<Version>,
+    standing: Standing,
+    /// The highest column number of any version.
+    last_column: i16,
+    /// The trigger failed to describe a statement, which may have altered it.
+    has_gap: bool,
+}
+
+/// An [`Entry`] in the source's state.
+#[derive(Message)]
+struct Stored {
+    /// JSON.
+    #[prost(bytes, tag = "1")]
+    description: Vec<u8>,
+    #[prost(message, required, tag = "2")]
+    schema: TableSchema,
+    #[prost(enumeration = "Standing", tag = "3")]
+    standing: i32,
+    #[prost(int32, tag = "4")]
+    last_column: i32,
+    #[prost(bool, tag = "5")]
+    has_gap: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Tracker {
+    selection: Selection,
+    database: String,
+    entries: BTreeMap<Oid, Entry>,
+    by_leaf: HashMap<Oid, Oid>,
+    by_name: HashMap<(String, String), Oid>,
+    /// The selected tables that cannot be captured. A survey finds them again after a restart.
+    left_out: BTreeMap<Oid, (Obstacle, Arc<Description>)>,
+    wants_survey: bool,
+}
+
+impl Tracker {
+    pub fn load(
+        selection: Selection,
+        database: String,
+        state: &BTreeMap<String, Bytes>,
+    ) -> Result<Self> {
+        let mut tracker = Self { selection, database, ..Self::default() };
+        for (key, value) in state.iter().filter(|(key, _)| key.starts_with(STATE_PREFIX)) {
+            let unreadable = || Error::stop(format!("cannot read {key:?} of the source's state"));
+            let stored = Stored::decode(&value[..]).map_err(|_| unreadable())?;
+            let description =
+                serde_json::from_slice(&stored.description).map_err(|_| unreadable())?;
+            tracker.insert(Entry {
+                standing: stored.standing(),
+                last_column: stored.last_column.try_into().map_err(|_| unreadable())?,
+                has_gap: stored.has_gap,
+                version: Version::with_schema(Arc::new(description), stored.schema)?,
+            });
+        }
+        Ok(tracker)
+    }
+
+    /// Brings what was loaded in line with the selection. Sinks keep a table that it no longer has.
+    pub fn reselect(&mut self, to: &mut Effects) -> Result<()> {
+        for oid in self.oids() {
+            let Some(entry) = self.entries.get(&oid) else { continue };
+            if !self.selection.has_table(entry.version.table.name()) {
+                self.forget(oid, to);
+            } else if entry.standing == Standing::Live && !entry.has_gap {
+                self.apply(entry.version.description.clone(), None, true, to)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn oids(&self) -> Vec<Oid> {
+        self.entries.keys().copied().collect()
+    }
+
+    pub fn table_of(&self, leaf: Oid) -> Option<Oid> {
+        self.by_leaf.get(&leaf).copied()
+    }
+
+    /// The version of a table whose changes are being captured.
+    pub fn live(&self, oid: Oid) -> Option<&Arc<Version>> {
+        self.entries.get(&oid).filter(|it| it.standing == Standing::Live).map(|it| &it.version)
+    }
+
+    /// The tables that are captured, and whether each is in doubt.
+    pub fn captured(&self) -> impl Iterator<Item = (&Arc<Version>, bool)> {
+        let captured = self.entries.values().filter(|entry| entry.standing != Standing::LeftOut);
+        captured.map(|entry| (&entry.version, entry.standing == Standing::InDoubt))
+    }
+
+    pub fn left_out(&self) -> impl Iterator<Item = &(Obstacle, Arc<Description>)> {
+        self.left_out.values()
+    }
+
+    /// Whether something has happened, since the last call, that only a survey can settle.
+    pub fn take_wish_for_survey(&mut self) -> bool {
+        std::mem::take(&mut self.wants_survey)
+    }
+
+    pub fn doubt(&mut self, oid: Oid, to: &mut Effects) {
+        if self.live(oid).is_some() {
+            self.suspend(oid, Standing::InDoubt, to);
+            self.wants_survey = true;
+        }
+    }
+
+    /// The trigger has missed a statement, so its next word on a table is worth only a survey's.
+    pub fn note_gap(&mut self, to: &mut Effects) {
+        for entry in self.entries.values_mut().filter(|entry| !entry.has_gap) {
+            entry.has_gap = true;
+            entry.store(&mut to.outbox);
+        }
+        self.wants_survey = true;
+    }
+
+    /// Tables and partitions that were dropped.
+    pub fn dropped(&mut self, oids: &[Oid], to: &mut Effects) {
+        oids.iter().for_each(|&oid| self.drop_table(oid, to));
+        for &leaf in oids {
+            if let Some(table) = self.table_of(leaf) {
+                self.doubt(table, to);
+            }
+        }
+    }
+
+    /// Takes in a survey, but for the tables in `skipped`. New tables are copied if `copy` is set.
+    pub fn survey(
+        &mut self,
+        tables: &[Arc<Description>],
+        skipped: &HashSet<Oid>,
+        copy: bool,
+        to: &mut Effects,
+    ) -> Result<()> {
+        let present: HashSet<Oid> = tables.iter().map(|table| table.oid).collect();
+        let known = self.entries.keys().chain(self.left_out.keys()).copied();
+        let gone: Vec<_> =
+            known.filter(|oid| !present.contains(oid) && !skipped.contains(oid)).collect();
+        gone.into_iter().for_each(|oid| self.drop_table(oid, to));
+
+        // A table waits until its name is free. In a ring of renames, one has to give way.
+        let mut waiting: Vec<_> =
+            tables.iter().filter(|table| !skipped.contains(&table.oid)).collect();
+        while !waiting.is_empty() {
+            let (mut free, mut blocked): (Vec<_>, Vec<_>) =
+                waiting.into_iter().partition(|table| self.holder_of_name(table).is_none());
+            if free.is_empty() {
+                free.extend(blocked.pop());
+            }
+            for table in free {
+                self.apply(table.clone(), None, copy, to)?;
+            }
+            waiting = blocked;
+        }
+        Ok(())
+    }
+
+    /// Takes in a description. `empty` is given if it is the trigger's, and lists the leaves with no
+    /// rows. A new table with rows is copied if `copy` is set.
+    pub fn apply(
+        &mut self,
+        table: Arc<Description>,
+        empty: Option<&[Oid]>,
+        copy: bool,
+        to: &mut Effects,
+    ) -> Result<()> {
+        let oid = table.oid;
+        self.take_leaves(&table, to);
+        if !self.selection.has_table(&table.table_name()) {
+            self.drop_table(oid, to);
+            return Ok(());
+        }
+        let key = match choose_key(&table, &self.selection) {
+            Ok(key) => key,
+            Err(obstacle) => {
+                self.suspend(oid, Standing::LeftOut, to);
+                self.left_out.insert(oid, (obstacle, table));
+                return Ok(());
+            }
+        };
+        self.left_out.remove(&oid);
+        if let Some(holder) = self.holder_of_name(&table) {
+            self.drop_table(holder, to);
+            self.wants_survey = true;
+        }
+
+        let old = self.entries.get(&oid);
+        let previous = old.map(|old| old.version.table.clone());
+        let context = (&self.selection, self.database.as_str());
+        let version = Version::new(table.clone(), &key, context, previous.as_deref())?;
+        let is_same =
+            previous.as_ref().is_some_and(|it| it.schema_id() == version.table.schema_id());
+        let needs_copy = match old {
+            None => {
+                let is_empty = |leaf| empty.is_some_and(|empty| empty.contains(leaf));
+                copy && !table.leaves.iter().all(|leaf| is_empty(&leaf.oid))
+            }
+            Some(old) if old.standing != Standing::Live => true,
+            Some(old) if is_same && !old.has_gap && old.version.description == table => {
+                return Ok(());
+            }
+            Some(old) => {
+                let was_watched =
+                    table.watch.is_some() && table.watch == old.version.description.watch;
+                let empty = empty.filter(|_| was_watched && !old.has_gap);
+                needs_copy(&old.version, old.last_column, &version, empty)
+            }
+        };
+        let last_column = old.map_or(0, |old| old.last_column).max(table.last_column);
+
+        if !is_same {
+            let altered = Change {
+                rewrites_rows: needs_copy && previous.is_some(),
+                previous_schema_id: previous
+                    .map(|it| it.schema_id().to_owned())
+                    .unwrap_or_default(),
+                ..change(Operation::SchemaChange, &[])
+            };
+            to.outbox.push(&version.table, altered);
+        }
+        if needs_copy {
+            to.copies.begin(&version, &[], &mut to.outbox);
+        } else {
+            to.copies.follow(&version, &mut to.outbox);
+        }
+        let entry = Entry { version, standing: Standing::Live, last_column, has_gap: false };
+        entry.store(&mut to.outbox);
+        self.remove(oid);
+        self.insert(entry);
+        Ok(())
+    }
+
+    /// A leaf belongs to one table, so the one that had it was attached here or has lost it.
+    fn take_leaves(&mut self, table: &Description, to: &mut Effects) {
+        for leaf in &table.leaves {
+            match self.table_of(leaf.oid).filter(|&owner| owner != table.oid) {
+                Some(owner) if owner == leaf.oid => self.drop_table(owner, to),
+                Some(owner) => self.doubt(owner, to),
+                None => {}
+            }
+        }
+    }
+
+    fn holder_of_name(&self, table: &Description) -> Option<Oid> {
+        let holder = self.by_name.get(&(table.namespace.clone(), table.name.clone()));
+        holder.copied().filter(|&holder| holder != table.oid)
+    }
+
+    fn suspend(&mut self, oid: Oid, standing: Standing, to: &mut Effects) {
+        if let Some(entry) = self.entries.get_mut(&oid).filter(|entry| entry.standing != standing) {
+            entry.standing = standing;
+            entry.store(&mut to.outbox);
+            to.copies.cancel(oid, &mut to.outbox);
+        }
+    }
+
+    fn drop_table(&mut self, oid: Oid, to: &mut Effects) {
+        if let Some(entry) = self.entries.get(&oid) {
+            to.outbox.push(&entry.version.table, change(Operation::DropTable, &[]));
+        }
+        self.forget(oid, to);
+    }
+
+    fn forget(&mut self, oid: Oid, to: &mut Effects) {
+        self.left_out.remove(&oid);
+        if self.remove(oid) {
+            to.outbox.edits.push((format!("{STATE_PREFIX}{oid}"), None));
+            to.copies.cancel(oid, &mut to.outbox);
+        }
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        let table = &entry.version.description;
+        self.by_leaf.extend(table.leaves.iter().map(|leaf| (leaf.oid, table.oid)));
+        self.by_name.insert((table.namespace.clone(), table.name.clone()), table.oid);
+        self.entries.insert(table.oid, entry);
+    }
+
+    fn remove(&mut self, oid: Oid) -> bool {
+        let Some(entry) = self.entries.remove(&oid) else { return false };
+        let table = &entry.version.description;
+        self.by_name.remove(&(table.namespace.clone(), table.name.clone()));
+        for leaf in &table.leaves {
+            if self.table_of(leaf.oid) == Some(oid) {
+                self.by_leaf.remove(&leaf.oid);
+            }
+        }
+        true
+    }
+}
+
+impl Entry {
+    fn store(&self, outbox: &mut Outbox) {
+        let stored = Stored {
+            description: serde_json::to_vec(&*self.version.description).unwrap_or_default(),
+            schema: self.version.table.schema().clone(),
+            standing: self.standing.into(),
+            last_column: self.last_column.into(),
+            has_gap: self.has_gap,
+        };
+        let key = format!("{STATE_PREFIX}{}", self.version.description.oid);
+        outbox.edits.push((key, Some(stored.encode_to_vec().into())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn survey(tracker: &mut Tracker, to: &mut Effects, names: &[(Oid, &str)]) -> Vec<String> {
+        let table =
+            |&(oid, name): &(Oid, &str)| Arc::new(Description::example(oid, name, &[(1, "id")]));
+        let tables: Vec<_> = names.iter().map(table).collect();
+        tracker.survey(&tables, &HashSet::new(), true, to).unwrap();
+        to.outbox.take_summary()
+    }
+
+    fn start() -> (Tracker, Effects) {
+        let mut tracker = Tracker::default();
+        let mut to = Effects { outbox: Outbox::default(), copies: Copies::default() };
+        survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]);
+        (tracker, to)
+    }
+
+    #[test]
+    fn no_two_tables_ever_have_one_name() {
+        let (mut tracker, mut to) = start();
+        let chain = survey(&mut tracker, &mut to, &[(1, "b"), (2, "c")]);
+        assert_eq!(chain, ["SchemaChange c", "SchemaChange b"]);
+        let ring = survey(&mut tracker, &mut to, &[(1, "c"), (2, "b")]);
+        assert_eq!(ring, ["DropTable b", "SchemaChange b", "SchemaChange c", "CopyBegin c"]);
+    }
+
+    #[test]
+    fn doubt_outlives_a_restart_and_ends_in_a_copy() {
+        let (mut tracker, mut to) = start();
+        tracker.doubt(2, &mut to);
+        let state =
+            to.outbox.edits.drain(..).filter_map(|(key, value)| Some((key, value?))).collect();
+        let mut tracker = Tracker::load(Selection::default(), String::new(), &state).unwrap();
+        assert!(tracker.live(1).is_some() && tracker.live(2).is_none());
+        assert_eq!(survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]), ["CopyBegin b"]);
+    }
+}

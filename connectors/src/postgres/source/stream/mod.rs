@@ -1,0 +1,8 @@
+//! The replication connection, and the messages that come through it.
+
+mod feed;
+pub(super) mod pgoutput;
+mod wire;
+
+pub(super) use self::feed::{Batch, Frame, Progress, now_us, start};
+pub(super) use self::wire::Wire;
