@@ -241,7 +241,8 @@ impl Tracker {
         };
         let last_column = old.map_or(0, |old| old.last_column).max(table.last_column);
 
-        if !is_same {
+        // To announce a table that is not copied would say that it is empty.
+        if !is_same && (copy || previous.is_some()) {
             let altered = Change {
                 rewrites_rows: needs_copy && previous.is_some(),
                 previous_schema_id: previous
