@@ -9,7 +9,7 @@ pub struct Selection {
     tables: Vec<Pattern>,
     excluded_tables: Vec<Pattern>,
     excluded_columns: Vec<Pattern>,
-    written: (Vec<String>, Vec<String>),
+    written: v1::Source,
 }
 
 impl Selection {
@@ -18,22 +18,41 @@ impl Selection {
             tables: compile(&source.tables),
             excluded_tables: compile(&source.exclude_tables),
             excluded_columns: compile(&source.exclude_columns),
-            written: (source.tables.clone(), source.exclude_tables.clone()),
+            written: v1::Source { endpoint: None, ..source.clone() },
         }
     }
 
     /// No pattern means every table.
     pub fn of_tables(patterns: &[String]) -> Self {
-        Self {
-            tables: compile(patterns),
-            written: (patterns.to_vec(), Vec::new()),
-            ..Self::default()
-        }
+        Self::of_source(&v1::Source { tables: patterns.to_vec(), ..v1::Source::default() })
     }
 
     /// The patterns of the tables to take and of those to leave out, as they were written.
     pub fn table_patterns(&self) -> (&[String], &[String]) {
-        (&self.written.0, &self.written.1)
+        (&self.written.tables, &self.written.exclude_tables)
+    }
+
+    /// For a check: a warning for each pattern, also of a copy request, that matches none of the
+    /// selected tables or their columns, and so may be a slip.
+    pub fn misses(&self, tables: &[(TableName, Vec<&str>)]) -> Vec<String> {
+        let has = |pattern: &str, columns: bool| {
+            let pattern = [Pattern::new(pattern)];
+            tables.iter().any(|(TableName { namespace, name }, names)| match columns {
+                true => names.iter().any(|it| any_matches(&pattern, &[namespace, name, it])),
+                false => any_matches(&pattern, &[namespace, name]),
+            })
+        };
+        let requested = self.written.copy_requests.iter().flat_map(|request| &request.tables);
+        let no_table = self.written.tables.iter().chain(requested).filter(|it| !has(it, false));
+        let no_column = self.written.exclude_columns.iter().filter(|it| !has(it, true));
+        let no_column =
+            no_column.map(|it| format!("no column matches {it:?} yet, so none is left out"));
+        no_table.map(|pattern| Self::no_table(pattern)).chain(no_column).collect()
+    }
+
+    /// What [`misses`](Self::misses) says of a pattern of tables.
+    pub(crate) fn no_table(pattern: &str) -> String {
+        format!("no table matches {pattern:?} yet")
     }
 
     pub fn has_table(&self, table: &TableName) -> bool {
@@ -83,5 +102,9 @@ mod tests {
         assert!(has("public", "people", "name") && has("public", "orders", "note"));
         assert!(!has("hr", "people", "ssn") && !has("sales", "orders", "note"));
         assert!(!has("public", "people", "secret"));
+
+        let misses = selection.misses(&[(table("public", "people"), vec!["ssn", "secret"])]);
+        let no_column = r#"no column matches "sales.*.note" yet, so none is left out"#;
+        assert_eq!(misses, [r#"no table matches "sales.*" yet"#, no_column]);
     }
 }

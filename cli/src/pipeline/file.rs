@@ -294,7 +294,7 @@ name = "shop"
 url = "postgres://u@source/shop"
 password_env = "SHOP_PASSWORD"
 tags = ["a", "b"]
-options = { slot = "old_slot" }
+options = { slot = "old", publication = "old", copy_connections = 2, event_trigger = false }
 tables = ["orders", "sales.*"]
 exclude_tables = ["*_old"]
 exclude_columns = ["ssn"]
@@ -332,7 +332,8 @@ when_full = "drop-oldest"
             flags: DefinitionFlags,
         }
         let flags = "create --from postgres://u@source/shop --from-password-env SHOP_PASSWORD \
-            --from-tags a,b --from-option slot=old_slot --tables orders,sales.* \
+            --from-tags a,b --from-option slot=old --from-option publication=old \
+            --from-option copy_connections=2 --from-option event_trigger=false --tables orders,sales.* \
             --exclude-tables *_old --exclude-columns ssn --no-copy --start-at 0/16B3748 \
             --from-rows-per-second 1000 --from-bytes-per-second 2KiB --copy-rows-per-second 3 \
             --copy-bytes-per-second 4 --to mirror=postgres://u@target/shop \

@@ -22,7 +22,10 @@ pub(super) async fn check_tasks(
     patience: Duration,
 ) -> Result<Findings> {
     validate(pipeline)?;
-    let errands = Errands { client, pipeline };
+    // A source would warn of the tables that old requests name, and that have gone since.
+    let mut pipeline = pipeline.clone();
+    pipeline.source.iter_mut().for_each(|source| source.copy_requests.clear());
+    let errands = Errands { client, pipeline: &pipeline };
     let checks: Vec<_> =
         tasks.iter().map(|task| errands.visit(task, ErrandKind::Check, patience)).collect();
     Ok(try_join_all(checks).await?.into_iter().collect())

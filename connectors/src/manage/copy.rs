@@ -4,10 +4,12 @@ use forebay_client::Client;
 use forebay_client::proto::pipeline::SOURCE_TASK;
 use tokio::time::timeout;
 
+use super::errand::Errands;
 use super::running::{GLANCE, explain, see_running};
 use super::stored::Stored;
 use super::{Error, Findings, Result};
-use crate::v1::{CopyRequest, Pipeline, Source};
+use crate::Selection;
+use crate::v1::{CopyRequest, ErrandKind, Pipeline, Source};
 
 /// What to copy again, and for whom. An empty list means all.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +26,9 @@ pub struct Recopy {
 pub async fn recopy(client: &Client, name: &str, recopy: Recopy) -> Result<Findings> {
     let Recopy { tables, sinks, restart_capture } = recopy;
     let request = CopyRequest { id: 0, tables, sinks, restart_capture };
+    if !request.tables.is_empty() {
+        refuse_unknown_tables(client, name, &request.tables).await?;
+    }
     let mut id = 0;
     let add = |pipeline: &mut Pipeline, stored: &Stored| {
         request.sinks.iter().try_for_each(|sink| stored.sink(sink).map(drop))?;
@@ -41,6 +46,26 @@ pub async fn recopy(client: &Client, name: &str, recopy: Recopy) -> Result<Findi
         Ok(taken) => taken.map(|_| Findings::default()),
         Err(_) => Ok(explain(client, name, &[SOURCE_TASK]).await),
     }
+}
+
+/// Only the source's database can tell. If it does not answer, the tables are taken on trust.
+async fn refuse_unknown_tables(client: &Client, name: &str, tables: &[String]) -> Result<()> {
+    let Stored { mut pipeline, .. } = Stored::get(client, name).await?;
+    let request = CopyRequest { id: 1, tables: tables.to_vec(), ..CopyRequest::default() };
+    pipeline.source.get_or_insert_default().copy_requests = vec![request];
+    let errands = Errands { client, pipeline: &pipeline };
+    let Findings(findings) = errands.visit(SOURCE_TASK, ErrandKind::Check, GLANCE).await?;
+    let is_unknown =
+        |table: &&String| findings.iter().any(|it| it.message == Selection::no_table(table));
+    let unknown: Vec<_> = tables.iter().filter(is_unknown).map(|it| format!("{it:?}")).collect();
+    if unknown.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Inapplicable(format!(
+        "pipeline {name:?} has no table that matches {}; give names as the source has them, \
+         without quotes",
+        unknown.join(" or ")
+    )))
 }
 
 /// Gives the request the next id, which it returns, and drops those up to `taken`.

@@ -10,7 +10,8 @@ use super::errand::Errands;
 use super::running::{await_paused, set_paused};
 use super::stored::Stored;
 use super::{Care, Error, Finding, Findings, Result};
-use crate::v1::{ErrandKind, Pipeline};
+use crate::v1::{ErrandKind, Pipeline, Problem};
+use crate::{Endpoint, registry};
 
 /// Removes a pipeline with its stream, and all that it made in the databases for its own use. With
 /// `force` it goes on if a clean-up fails, and returns what is left behind.
@@ -87,12 +88,15 @@ async fn clean_up(
 }
 
 fn name_leftovers(pipeline: &Pipeline, finding: &mut Finding) {
-    let url = pipeline.endpoint(&finding.task).map_or("", |endpoint| &endpoint.url);
-    let leftovers = if finding.task == SOURCE_TASK {
-        "its replication slot, publication and triggers, whose names start with _forebay. The slot \
-         keeps WAL until it is dropped, and can fill the database's disk"
-    } else {
-        "its record of how far it has come"
+    let Some(endpoint) = pipeline.endpoint(&finding.task) else { return };
+    let leftovers = match finding.task.as_str() {
+        SOURCE_TASK => registry::source(pipeline, Endpoint::without_password(endpoint)).ok(),
+        _ => None,
     };
-    finding.message = format!("{}\n  {url} may still have {leftovers}.", finding.message);
+    let Problem { message, fix_sql, .. } = leftovers.map_or_else(
+        || Problem { message: "its record of how far it came".to_owned(), ..Problem::default() },
+        |source| source.leftovers(),
+    );
+    finding.message = format!("{}\n  {} may still have {message}", finding.message, endpoint.url);
+    finding.fix_sql = fix_sql;
 }

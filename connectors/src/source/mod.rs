@@ -37,6 +37,9 @@ pub trait Source: Send + Sync {
 
     /// Removes all that `run` created in the database, and nothing that it adopted.
     async fn clean_up(&self) -> Result<()>;
+
+    /// What a failed clean-up may leave, to follow "may still have", and how to remove it by hand.
+    fn leftovers(&self) -> Problem;
 }
 
 /// What a pipeline asks of any source. A change of it restarts the task.

@@ -4,9 +4,9 @@ use super::catalog::{Catalog, Description, Oid};
 use super::schema::{Obstacle, choose_key, has_column};
 use super::stream::Wire;
 use super::{Config, slot};
+use crate::Result;
 use crate::postgres::sql;
 use crate::v1::Problem;
-use crate::{Result, Selection};
 
 pub(super) const NO_TRIGGER: &str = "the role may not create an event trigger, so schema changes are \
     found by polling, and some make a table be copied again; before dropping a table's primary key, \
@@ -166,14 +166,11 @@ async fn check_tables(
     let selection = &config.settings.selection;
     let mut tables = catalog.describe(None).await?;
     tables.retain(|table| selection.has_table(&table.table_name()));
-    let (patterns, _) = selection.table_patterns();
-    for pattern in patterns {
-        let alone = Selection::of_tables(std::slice::from_ref(pattern));
-        if !tables.iter().any(|table| alone.has_table(&table.table_name())) {
-            problems.warning(format!("no table matches {pattern:?} yet"));
-        }
-    }
-    if tables.is_empty() && patterns.is_empty() {
+    let names = tables.iter().map(|table| {
+        (table.table_name(), table.columns.iter().map(|column| column.name.as_str()).collect())
+    });
+    selection.misses(&Vec::from_iter(names)).into_iter().for_each(|miss| problems.warning(miss));
+    if tables.is_empty() && selection.table_patterns().0.is_empty() {
         problems.warning("no table is selected yet; those that are created later will be captured");
     }
     let (adopted, user) = (config.adopted_publication.as_deref(), &config.database.user);

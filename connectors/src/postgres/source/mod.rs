@@ -35,8 +35,8 @@ use crate::source::{Capture, Settings, Source};
 use crate::v1::Problem;
 use crate::{Endpoint, Error, Result};
 
-/// With the replication connection and the surveyor's, that makes eight.
-const MAX_COPY_CONNECTIONS: usize = 6;
+/// With the replication connection, the surveyor's and the key watch's, that makes eight.
+const MAX_COPY_CONNECTIONS: usize = 5;
 
 pub(crate) struct Config {
     database: Database,
@@ -142,5 +142,17 @@ impl Source for PostgresSource {
         catalog::trigger::remove(&client, config).await?;
         let drop = format!("DROP PUBLICATION IF EXISTS {}", sql::name(&config.name));
         Ok(client.batch_execute(&drop).await?)
+    }
+
+    fn leftovers(&self) -> Problem {
+        let (name, quoted) = (sql::literal(&self.0.name), sql::name(&self.0.name));
+        let mut message = "its publication and event triggers".to_owned();
+        let triggers = catalog::trigger::removal_sql(&self.0);
+        let mut fix_sql = format!("{triggers} DROP PUBLICATION IF EXISTS {quoted};");
+        if self.0.adopted_slot.is_none() {
+            message += ", and its replication slot, which keeps WAL until the disk is full";
+            fix_sql += &format!("\nSELECT pg_drop_replication_slot({name});");
+        }
+        Problem { message, fix_sql, is_warning: false }
     }
 }

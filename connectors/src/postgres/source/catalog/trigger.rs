@@ -92,12 +92,15 @@ pub(crate) async fn exists(client: &Client, config: &Config) -> Result<bool> {
 }
 
 pub(crate) async fn remove(client: &Client, config: &Config) -> Result<()> {
+    Ok(client.batch_execute(&removal_sql(config)).await?)
+}
+
+pub(crate) fn removal_sql(config: &Config) -> String {
     let triggers = EVENTS.map(|(suffix, _)| {
         format!("DROP EVENT TRIGGER IF EXISTS {};", sql::name(&format!("{}_{suffix}", config.name)))
     });
     let schema = sql::name(&config.name);
-    let remove = format!("{} DROP SCHEMA IF EXISTS {schema} CASCADE", triggers.concat());
-    Ok(client.batch_execute(&remove).await?)
+    format!("{} DROP SCHEMA IF EXISTS {schema} CASCADE;", triggers.join(" "))
 }
 
 fn create_sql(catalog: &Catalog, config: &Config, schema: &str) -> String {
