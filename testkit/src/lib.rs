@@ -21,6 +21,7 @@
 mod address;
 mod cli;
 mod cluster;
+mod data;
 mod node;
 mod turn;
 mod wait;
@@ -28,6 +29,7 @@ mod wait;
 pub use address::Address;
 pub use cli::{Cli, Output, Running};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use data::{create_trimming_stream, files_under, noise};
 pub use node::Node;
 pub use rustix::process::Signal;
-pub use wait::{DEADLINE, eventually, eventually_within, until, within};
+pub use wait::{DEADLINE, eventually, eventually_within, throughout, until, within};

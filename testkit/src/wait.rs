@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// How long a wait may take. It only turns a hang into a failure, so it is generous.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -39,6 +39,15 @@ pub async fn eventually_within<T>(
         }
     };
     before(deadline, what, poll).await
+}
+
+/// Runs `check` again and again for `period`: the only way to show that something does not happen.
+pub async fn throughout(period: Duration, mut check: impl AsyncFnMut()) {
+    let end = Instant::now() + period;
+    while Instant::now() < end {
+        sleep(Duration::from_millis(50)).await;
+        check().await;
+    }
 }
 
 async fn before<T>(deadline: Duration, what: &str, future: impl IntoFuture<Output = T>) -> T {

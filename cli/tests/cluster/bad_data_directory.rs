@@ -12,17 +12,9 @@ use crate::support::*;
 /// Where the format version and its complement are in every file, after the magic number.
 const VERSION: std::ops::Range<usize> = 8..12;
 
-fn files_under(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let mut files = BTreeMap::new();
-    for entry in fs::read_dir(directory).unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            files.extend(files_under(&path));
-        } else {
-            files.insert(path.clone(), fs::read(path).unwrap());
-        }
-    }
-    files
+fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let read = |path: PathBuf| (path.clone(), fs::read(path).unwrap());
+    forebay_testkit::files_under(directory).into_iter().map(read).collect()
 }
 
 /// Whether a node makes this file again from the others, so that its version does not matter.
@@ -62,7 +54,7 @@ async fn a_foreign_directory_is_refused_untouched() {
     for name in ["notes.txt", "identity"] {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join(name), "something of the user's own").unwrap();
-        let before = files_under(directory.path());
+        let before = contents(directory.path());
 
         assert_refused(
             directory.path(),
@@ -70,7 +62,7 @@ async fn a_foreign_directory_is_refused_untouched() {
             &["not a Forebay data directory", "--data-dir"],
         )
         .await;
-        assert_eq!(files_under(directory.path()), before);
+        assert_eq!(contents(directory.path()), before);
     }
 }
 
@@ -81,7 +73,7 @@ async fn any_file_from_a_newer_version_is_refused_by_name_and_nothing_is_lost() 
     Api::of(node).await.put("s", &["a"]).await;
     node.stop().await;
 
-    let mut ours = files_under(node.data_dir());
+    let mut ours = contents(node.data_dir());
     ours.retain(|path, _| !is_derived(path));
     assert!(ours.contains_key(&node.data_dir().join("identity")) && ours.len() > 1);
     for (path, content) in &ours {

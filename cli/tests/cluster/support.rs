@@ -1,12 +1,9 @@
 //! Clusters, test data and waits that several topics share.
 
-use std::time::Duration;
-
 use forebay_client::proto::v1::{StreamConfig, StreamInfo};
-use forebay_client::{Client, GroupConfig, Place};
+use forebay_client::{Client, Place};
 use forebay_testkit::{Cluster, ClusterBuilder, eventually};
-use tokio::time::{Instant, sleep};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+pub use forebay_testkit::{create_trimming_stream, noise, throughout};
 
 pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
 pub const KIB: usize = 1024;
@@ -23,13 +20,6 @@ pub async fn cluster_with_stream(node_count: usize) -> (Cluster, Client) {
     let client = cluster.client().await;
     client.create_stream("s", StreamConfig::default()).await.unwrap();
     (cluster, client)
-}
-
-/// Creates a stream that drops each transaction as soon as its one group, `g`, is past it.
-pub async fn create_trimming_stream(client: &Client, stream: &str) {
-    let config = StreamConfig { keep_ms: Some(0), ..StreamConfig::default() };
-    client.create_stream(stream, config).await.unwrap();
-    client.create_group(stream, "g", Place::Start, GroupConfig::default()).await.unwrap();
 }
 
 /// Moves the group of a trimming stream to `offset`, and waits for the trim.
@@ -62,24 +52,6 @@ pub async fn stream_when(
     condition: impl Fn(&StreamInfo) -> bool,
 ) -> StreamInfo {
     eventually(what, async || Some(client.stream(stream).await.unwrap()).filter(&condition)).await
-}
-
-/// Runs `check` again and again for `period`: the only way to show that something does not happen.
-pub async fn throughout(period: Duration, mut check: impl AsyncFnMut()) {
-    let end = Instant::now() + period;
-    while Instant::now() < end {
-        sleep(Duration::from_millis(50)).await;
-        check().await;
-    }
-}
-
-/// Bytes that follow from `seed`, do not compress, and hold no line ending.
-pub fn noise(seed: u64, len: usize) -> Vec<u8> {
-    (0u64..)
-        .flat_map(|word| xxh3_64_with_seed(&word.to_le_bytes(), seed).to_le_bytes())
-        .filter(|byte| !b"\r\n".contains(byte))
-        .take(len)
-        .collect()
 }
 
 /// `count` distinct lines, each of a number and about `noise_len` bytes of noise.

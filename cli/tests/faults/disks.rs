@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use forebay_client::{Client, ProducerOptions, Reason};
+use forebay_client::{Client, ClientOptions, ProducerOptions, Reason};
 use forebay_jepsen::lab::{Lab, LabOptions};
-use forebay_testkit::{DEADLINE, eventually, until};
+use forebay_testkit::{DEADLINE, eventually, noise, until, within};
 use tokio::time::timeout;
 
 use crate::sandboxed::sandboxed;
@@ -123,6 +123,32 @@ fn a_node_whose_disk_fails_stops_and_loses_nothing() {
             node.start().await.unwrap();
             assert_every_node_serves(&lab, 0..start + 20).await;
         }
+    });
+}
+
+#[test]
+fn a_write_whose_sync_fails_is_not_acknowledged_and_stops_the_node() {
+    sandboxed(async |sandbox, dir| {
+        let options = LabOptions { node_count: 1, disk_bytes: 128 << 20, ..three_nodes(dir) };
+        let (lab, client) = start(options, sandbox).await;
+        let (node, disk) = (&lab.nodes()[0], lab.nodes()[0].disk().unwrap());
+        append(&open_producer(&client).await, 0..10).await;
+        let impatient = lab.client(ClientOptions::default().retry_for(Duration::ZERO)).await;
+        let producer = impatient.unwrap().producer(ProducerOptions::default()).await.unwrap();
+
+        disk.fail_syncs().unwrap();
+        let ticket = producer.send("s", noise(1, 64 << 10)).await.unwrap();
+        let failure = within("the write to fail", ticket).await.unwrap_err();
+        assert!(failure.may_have_written(), "{failure}");
+
+        until("the node to stop", async || node.has_ended()).await;
+        let exit = node.stop().await.unwrap().expect("it ended by itself");
+        assert!(exit.is_orderly() && exit.last_words().contains("cannot sync"), "{exit}");
+        disk.allow_syncs().unwrap();
+        disk.remount().await.unwrap();
+        node.start().await.unwrap();
+        append(&open_producer(&client).await, 10..20).await;
+        assert_every_node_serves(&lab, 0..20).await;
     });
 }
 

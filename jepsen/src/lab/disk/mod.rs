@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs, statvfs};
 use rustix::io::Errno;
 use tokio::process::{Child, Command};
 
@@ -40,7 +40,13 @@ impl Stall {
 
 impl Disk {
     pub(super) async fn create(mount_point: PathBuf, bytes: u64) -> Result<Self> {
-        let image_path = mount_point.with_extension("img");
+        // The image has a file system to itself, so that it can be starved without harm to another.
+        let backing = mount_point.with_extension("backing");
+        fs::create_dir(&backing)?;
+        let mut mount = Command::new("mount");
+        mount.args(["--no-mtab", "--types", "tmpfs", "--options", &format!("size={bytes}"), "lab"]);
+        tool::run(mount.arg(&backing)).await?;
+        let image_path = backing.join("image");
         let image = File::create_new(&image_path)?;
         image.set_len(bytes)?;
         // With no blocks reserved for root, full means the same for every user.
@@ -65,6 +71,24 @@ impl Disk {
     /// Makes every write and sync fail, and loses what is not synced, until [`Self::remount`].
     pub async fn fail(&self) -> Result<()> {
         self.own_mount().await?.shut_down()
+    }
+
+    /// Leaves the image no room to grow, as with a thin volume whose pool is full. Writes still reach
+    /// the page cache, and a sync fails if it needs a block that was never written.
+    pub fn fail_syncs(&self) -> Result<()> {
+        let space = fstatvfs(&self.image)?;
+        let hog = File::create_new(self.hog_path())?;
+        fallocate(&hog, FallocateFlags::empty(), 0, space.f_bavail * space.f_frsize)
+            .context("cannot take the image's room")
+    }
+
+    /// Undoes [`Self::fail_syncs`]. The file system needs a [`Self::remount`] too.
+    pub fn allow_syncs(&self) -> Result<()> {
+        Ok(fs::remove_file(self.hog_path())?)
+    }
+
+    fn hog_path(&self) -> PathBuf {
+        self.image_path.with_file_name("hog")
     }
 
     /// Makes every write wait.
