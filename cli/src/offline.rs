@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use forebay_server::offline::{self, Diagnosis, Fault, Unreadable};
+use forebay_server::offline::{self, Diagnosis, Fault, Kept, Loss, Recovery, Unreadable};
 use serde_json::{Value, json};
 
 use crate::output::{self, Style};
@@ -36,7 +36,7 @@ impl DoctorArgs {
 }
 
 fn print(diagnosis: &Diagnosis) -> Result<()> {
-    let Diagnosis { node_id, cluster_id, log_indexes, last_term, faults, unreadable, .. } =
+    let Diagnosis { node_id, cluster_id, log_indexes, last_term, faults, unreadable, loss, .. } =
         diagnosis;
     let summary = [
         ("Node", node_id.clone()),
@@ -55,14 +55,36 @@ fn print(diagnosis: &Diagnosis) -> Result<()> {
     let range = |Unreadable { stream, offsets, .. }: &Unreadable| {
         ("Unreadable", format!("offsets [{}, {}) of stream {stream:?}", offsets.start, offsets.end))
     };
-    output::print_fields(
-        summary.into_iter().chain(faults.iter().map(fault)).chain(unreadable.iter().map(range)),
+    let outlook = loss.iter().map(|loss| {
+        let advice = "the node needs an entry that it has lost, and heals once the other nodes are up. \
+                      If none of them has a good copy, `forebay cluster recover` gets it running.";
+        ("Outlook", format!("{advice} {}", describe(loss)))
+    });
+    let findings = faults.iter().map(fault).chain(unreadable.iter().map(range));
+    output::print_fields(summary.into_iter().chain(findings).chain(outlook))
+}
+
+fn describe(Loss { log_indexes, kept, .. }: &Loss) -> String {
+    let kept: Vec<_> = kept
+        .iter()
+        .map(|Kept { stream, offsets, .. }| {
+            format!("offsets [{}, {}) of stream {stream:?}", offsets.start, offsets.end)
+        })
+        .collect();
+    format!(
+        "Recovery drops log entries [{}, {}), and with them every write, group commit, position and \
+         other change from the first of those on. It keeps {}.",
+        log_indexes.start,
+        log_indexes.end,
+        if kept.is_empty() { "no stream".to_owned() } else { kept.join(", ") }
     )
 }
 
 fn to_json(diagnosis: &Diagnosis) -> Value {
     let fault = |fault: &Fault| json!({"path": fault.path.to_string_lossy(), "description": fault.description});
     let range = |Unreadable { stream, offsets, .. }: &Unreadable| json!({"stream": stream, "start_offset": offsets.start, "end_offset": offsets.end});
+    let kept = |Kept { stream, offsets, .. }: &Kept| json!({"stream": stream, "start_offset": offsets.start, "end_offset": offsets.end});
+    let loss = |loss: &Loss| json!({"from_index": loss.log_indexes.start, "kept": loss.kept.iter().map(kept).collect::<Value>()});
     json!({
         "node_id": diagnosis.node_id,
         "cluster_id": diagnosis.cluster_id,
@@ -71,6 +93,7 @@ fn to_json(diagnosis: &Diagnosis) -> Value {
         "last_term": diagnosis.last_term,
         "faults": diagnosis.faults.iter().map(fault).collect::<Value>(),
         "unreadable": diagnosis.unreadable.iter().map(range).collect::<Value>(),
+        "recovery_loss": diagnosis.loss.as_ref().map(loss),
     })
 }
 
@@ -85,13 +108,18 @@ pub struct RecoverArgs {
 
 impl RecoverArgs {
     pub async fn run(self) -> Result<()> {
+        let data_dir = self.data_dir.clone();
+        let recovery = tokio::task::spawn_blocking(move || Recovery::plan(&data_dir)).await??;
+        if let Some(loss) = recovery.loss() {
+            note(format!("This node has lost a log entry that it needs. {}", describe(loss)));
+        }
         let question = format!(
             "Acknowledged writes that the node in {} lacks will be lost for good, and every stream \
              will get a new id. Accept the loss, and make this node a cluster of one?",
             self.data_dir.display()
         );
         self.consent.obtain(question).await?;
-        let cluster_id = offline::recover(&self.data_dir).await?;
+        let cluster_id = recovery.run().await?;
         note(format!(
             "The node is now the only member of cluster {cluster_id}. Start it as usual. Other nodes \
              join it when they are started with empty data directories."

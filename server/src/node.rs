@@ -27,7 +27,7 @@ const READ_INDEX_DEADLINE: Duration = Duration::from_secs(2);
 /// Readers take turns to load more than this from the log at once.
 pub(crate) const READ_BUDGET_BYTES: usize = 32 * 1024 * 1024;
 
-/// Empty until Raft has started.
+/// Empty while Raft is not running.
 pub(crate) type NodeSlot = watch::Receiver<Option<Arc<Node>>>;
 
 pub(crate) struct Node {
@@ -47,26 +47,15 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub async fn start(host: Arc<Host>, address: String) -> Result<Self> {
+    /// `for_raft` is a copy of `repairer` that Raft alone holds, for as long as it uses the log.
+    pub async fn start(
+        host: Arc<Host>,
+        address: String,
+        repairer: Arc<Repairer>,
+        for_raft: Arc<Repairer>,
+    ) -> Result<Self> {
         let identity = host.dir.identity();
-        let founders = identity.founders.iter().flat_map(|founders| founders.addresses.values());
-        // Once a membership has been applied it names the founders that still matter.
-        let founders = founders.filter(|_| host.store.machine().applied.membership.is_none());
-        let repairer = Arc::new(Repairer {
-            log: host.log.clone(),
-            store: host.store.clone(),
-            peers: host.peers.clone(),
-            own_id: host.id,
-            seeds: host
-                .config
-                .peers
-                .iter()
-                .chain(founders)
-                .filter(|seed| **seed != address)
-                .cloned()
-                .collect(),
-        });
-        let raft = Consensus::start(host.id, repairer.clone(), identity.founders.as_ref()).await?;
+        let raft = Consensus::start(host.id, for_raft, identity.founders.as_ref()).await?;
         Ok(Self {
             host,
             cluster_id: identity.cluster_id,

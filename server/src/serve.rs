@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::node::Node;
 use crate::pb::id_text;
+use crate::repair::{Repairer, amend};
 use crate::{api, upkeep};
 
 /// What a sender may have on its way unread, for one call and for one connection.
@@ -28,6 +29,8 @@ const FRAME_BYTES: u32 = 256 * 1024;
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(5);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
+const RELEASE_DEADLINE: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Runs a node until `shutdown` completes or it meets a fault that it cannot go on after.
 ///
@@ -50,7 +53,7 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
         TcpIncoming::from(listener).with_nodelay(Some(true)).filter_map(async |accepted| {
             if let Err(error) = &accepted {
                 tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(Duration::from_millis(100)).await;
             }
             accepted.ok().map(Ok::<_, std::io::Error>)
         });
@@ -75,14 +78,8 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
     };
     host.draining.cancel();
     let node = slot.borrow().clone();
-    if let Some(node) = node
-        .as_ref()
-        .filter(|node| node.leading_term().is_ok() && node.raft.membership().voters().len() > 1)
-    {
-        match timeout(HANDOVER_DEADLINE, members::hand_over(node, None)).await {
-            Ok(Ok(leader)) => tracing::info!(leader, "handed over leadership"),
-            _ => tracing::warn!("stopping without a handover: no other voter took over"),
-        }
+    if let Some(node) = &node {
+        step_down(node).await;
     }
     host.stopping.cancel();
     let _ = timeout(DRAIN_DEADLINE, server).await;
@@ -96,15 +93,64 @@ pub async fn serve(config: Config, shutdown: impl Future<Output = ()>) -> Result
     outcome
 }
 
-/// Returns only with an error.
+async fn step_down(node: &Arc<Node>) {
+    if node.leading_term().is_ok() && node.raft.membership().voters().len() > 1 {
+        match timeout(HANDOVER_DEADLINE, members::hand_over(node, None)).await {
+            Ok(Ok(leader)) => tracing::info!(leader, "handed over leadership"),
+            _ => tracing::warn!("stopping without a handover: no other voter took over"),
+        }
+    }
+}
+
+/// Runs Raft, and stops it for as long as it takes whenever the log must be amended. Returns only
+/// with an error.
 async fn run(
     host: &Arc<Host>,
     bound: SocketAddr,
     slot: &watch::Sender<Option<Arc<Node>>>,
 ) -> Result<()> {
+    amend::finish(host).await?;
     let address = bootstrap::own_address(host, bound).await?;
     bootstrap::find_cluster(host, &address).await?;
-    let node = Arc::new(Node::start(host.clone(), address).await?);
+    loop {
+        let repairer = Arc::new(Repairer::new(host, &address));
+        let for_raft = Arc::new(Repairer::clone(&repairer));
+        let in_use = Arc::downgrade(&for_raft);
+        let start = Node::start(host.clone(), address.clone(), repairer.clone(), for_raft);
+        let lost_index = tokio::select! {
+            biased;
+            // First, so that it is listening by the time that Raft meets a lost head.
+            index = repairer.passed_by() => index,
+            failed = async { run_node(start.await?, slot).await } => return failed,
+        };
+
+        tracing::warn!(lost_index, "the cluster has moved past a lost entry: amending the log");
+        let node = slot.borrow().clone();
+        if let Some(node) = node {
+            step_down(&node).await;
+            slot.send_replace(None);
+            tokio::join!(biased; node.raft.shut_down(), async { repairer.retired.cancel() });
+        }
+        // Raft's shutdown does not wait for its tasks that apply and replicate.
+        let released = async {
+            while in_use.strong_count() > 0 {
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        timeout(RELEASE_DEADLINE, released)
+            .await
+            .map_err(|_| Error::Stopped("Raft did not stop for a repair of the log".to_owned()))?;
+        host.log.wait_durable(host.log.indexes().end).await?;
+        // The log may have changed while Raft ran, so the peers are asked again.
+        if let Some(remedy) = repairer.remedy(lost_index).await {
+            amend::carry_out(host, remedy).await?;
+        }
+    }
+}
+
+/// Returns only with an error.
+async fn run_node(node: Node, slot: &watch::Sender<Option<Arc<Node>>>) -> Result<()> {
+    let node = Arc::new(node);
     slot.send_replace(Some(node.clone()));
     let mut upkeep = upkeep::spawn(&node);
     let join = async {

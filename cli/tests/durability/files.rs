@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use forebay_testkit::{Node, until};
+use forebay_testkit::{Node, files_under, until};
 use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -37,14 +37,11 @@ pub fn with_extension(dir: &Path, extension: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// Sorted. A running node may remove any of them at any moment.
-fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> = paths
-        .flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] })
-        .collect();
-    files.sort();
-    files
+/// Has a stopped node apply its log again from the snapshot.
+pub fn remove_checkpoints(node: &Node) {
+    for path in with_extension(&checkpoint_dir(node), "checkpoint") {
+        fs::remove_file(path).unwrap();
+    }
 }
 
 /// The size of all that a node keeps for its log, with its checkpoints and index.
@@ -97,6 +94,11 @@ impl Spot {
                 entry_id: bytes[frame_position..][ENTRY_ID].to_vec(),
             })
         })
+    }
+
+    /// Of the log entry that holds the row.
+    pub fn index(&self) -> u64 {
+        u64::from_le_bytes(*self.entry_id.last_chunk().unwrap())
     }
 
     /// Of a row of `s`, which must be there.

@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::time::Duration;
 
 use forebay_client::{
-    Client, Commit, Compression, Event, GroupConfig, Place, Producer, ProducerOptions, ReadOptions,
-    StreamConfig,
+    Client, Commit, Compression, Event, Place, Producer, ProducerOptions, ReadOptions, StreamConfig,
 };
 use forebay_testkit::{Cli, Cluster, Node, until, within};
+pub use forebay_testkit::{create_trimming_stream, noise, throughout};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
@@ -22,12 +20,6 @@ pub const ROW_BYTES: usize = 2048;
 pub const BATCH_ROWS: u64 = 4;
 /// What [`filled`] writes: about five segments.
 pub const ROWS: u64 = 160;
-
-/// Bytes that follow from `seed` and do not compress.
-pub fn noise(seed: u64, len: usize) -> Vec<u8> {
-    let words = (0u64..).map(|word| xxh3_64_with_seed(&word.to_le_bytes(), seed));
-    words.flat_map(u64::to_le_bytes).take(len).collect()
-}
 
 /// The value at an offset. No two are alike, so each can be found in the files.
 pub fn row(stream: &str, offset: u64) -> Vec<u8> {
@@ -43,18 +35,37 @@ pub fn plain() -> ProducerOptions {
     ProducerOptions::default().compression(Compression::None).batch_bytes(8 * ROW_BYTES)
 }
 
-/// A cluster with small segments and the empty stream `s`.
-pub async fn start(node_count: usize) -> (Cluster, Client) {
+async fn small_segments(node_count: usize) -> (Cluster, Client) {
     let builder = Cluster::builder(FOREBAY, node_count).flags(["--segment-size", "64KiB"]);
     let cluster = builder.start().await;
     let client = cluster.client().await;
+    (cluster, client)
+}
+
+/// A cluster with small segments and the empty stream `s`.
+pub async fn start(node_count: usize) -> (Cluster, Client) {
+    let (cluster, client) = small_segments(node_count).await;
     client.create_stream("s", StreamConfig::default()).await.unwrap();
+    (cluster, client)
+}
+
+/// Like [`start`], but `s` drops what its group `g` has passed.
+pub async fn start_trimming(node_count: usize) -> (Cluster, Client) {
+    let (cluster, client) = small_segments(node_count).await;
+    create_trimming_stream(&client, "s").await;
     (cluster, client)
 }
 
 /// Like [`start`], with [`ROWS`] rows of `s` on every node.
 pub async fn filled(node_count: usize) -> (Cluster, Client) {
-    let (cluster, client) = start(node_count).await;
+    fill(start(node_count).await).await
+}
+
+pub async fn filled_and_trimming(node_count: usize) -> (Cluster, Client) {
+    fill(start_trimming(node_count).await).await
+}
+
+async fn fill((cluster, client): (Cluster, Client)) -> (Cluster, Client) {
     append(&client, "s", 0..ROWS).await;
     cluster.settle().await;
     (cluster, client)
@@ -74,11 +85,20 @@ pub async fn commit(producer: &Producer, commit: Commit) {
     within("a commit", producer.commit(commit).await.unwrap()).await.unwrap();
 }
 
-/// Creates a stream that drops each transaction as soon as its one group, `g`, is past it.
-pub async fn create_trimming_stream(client: &Client, stream: &str) {
-    let config = StreamConfig { keep_ms: Some(0), ..StreamConfig::default() };
-    client.create_stream(stream, config).await.unwrap();
-    client.create_group(stream, "g", Place::Start, GroupConfig::default()).await.unwrap();
+/// The end of the longest log among the nodes that are up.
+pub async fn log_end_index(cluster: &Cluster) -> u64 {
+    let members = cluster.status().await.members;
+    members.into_iter().filter_map(|member| Some(member.report?.log_end_index)).max().unwrap()
+}
+
+/// Waits until every node that is up has dropped the entry at `index` from its log.
+pub async fn wait_for_purge(cluster: &Cluster, index: u64) {
+    let up = cluster.nodes().iter().filter(|node| node.is_up()).count();
+    until("a purge", async || {
+        let reports = cluster.status().await.members.into_iter().filter_map(|it| it.report);
+        reports.filter(|report| report.log_start_index > index).count() == up
+    })
+    .await;
 }
 
 pub async fn wait_for_staging(client: &Client, stream: &str, bytes: u64) {
@@ -146,13 +166,4 @@ pub async fn stop_and_assert_sound(node: &Node) {
     let output = offline("doctor --json", node.data_dir()).succeeds().await;
     let diagnosis: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((&diagnosis["faults"], &diagnosis["unreadable"]), (&json!([]), &json!([])));
-}
-
-/// Runs `check` again and again for `period`: the only way to show that something does not happen.
-pub async fn throughout(period: Duration, mut check: impl AsyncFnMut()) {
-    let end = Instant::now() + period;
-    while Instant::now() < end {
-        sleep(Duration::from_millis(50)).await;
-        check().await;
-    }
 }

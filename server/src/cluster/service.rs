@@ -1,6 +1,5 @@
 //! The gRPC service that other nodes call.
 
-use std::io::{BufReader, Seek, Write};
 use std::sync::Arc;
 
 use forebay_proto::ApiError;
@@ -9,16 +8,14 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::members;
+use super::{members, transfer};
 use crate::disk::blocking;
-use crate::error::IoContext;
 use crate::host::Host;
 use crate::node::{Node, NodeSlot};
 use crate::pb::peer_server::Peer;
 use crate::pb::{self, Done, Route, id_text};
-use crate::repair;
+use crate::repair::supply;
 use crate::state::COMMAND_VERSION;
-use crate::store::checkpoint;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -113,27 +110,10 @@ impl Peer for PeerService {
         let mut chunks = request.into_inner();
         let first = chunks.message().await?.unwrap_or_default();
         let node = self.node(first.route)?;
-        let store = self.host.store.clone();
-        let mut draft = blocking(move || store.draft_snapshot()).await.map_err(ApiError::from)?;
-        let mut data = Some(first.data);
-        while let Some(bytes) = data {
-            let write = move || {
-                draft.file.write_all(&bytes).or_cannot("write", draft.path()).map(|()| draft)
-            };
-            draft = blocking(write).await.map_err(ApiError::from)?;
-            data = chunks.message().await?.map(|chunk| chunk.data);
-        }
-        // The draft's name goes here, and its contents live on for as long as the file is open.
-        let verify = move || {
-            let mut file = draft.file.try_clone().or_cannot("open", draft.path())?;
-            file.rewind().or_cannot("read", draft.path())?;
-            checkpoint::Reader::new(draft.path(), BufReader::new(&file))?
-                .verify()
-                .map(|applied| (applied, file))
-        };
-        let (applied, file) = blocking(verify).await.map_err(ApiError::from)?;
-        let vote =
-            node.raft.install_snapshot(first.vote.unwrap_or_default(), &applied, file).await?;
+        let vote = first.vote.unwrap_or_default();
+        let chunks = stream::iter([Ok(first)]).chain(chunks);
+        let (applied, file) = transfer::receive(self.host.store.clone(), chunks).await?;
+        let vote = node.raft.install_snapshot(vote, &applied, file).await?;
         Ok(Response::new(pb::SnapshotResponse { vote: Some(vote) }))
     }
 
@@ -151,7 +131,29 @@ impl Peer for PeerService {
     async fn fetch(&self, request: Request<pb::FetchRequest>) -> Answer<pb::FetchResponse> {
         let request = request.into_inner();
         self.check(request.route)?;
-        Ok(Response::new(repair::supply(&self.host.log, &self.host.store, request).await))
+        Ok(Response::new(supply::entry(&self.host, request).await))
+    }
+
+    type FetchSnapshotStream = BoxStream<'static, Result<pb::SnapshotChunk, Status>>;
+
+    async fn fetch_snapshot(
+        &self,
+        request: Request<pb::SnapshotRequest>,
+    ) -> Answer<Self::FetchSnapshotStream> {
+        let request = request.into_inner();
+        self.check(request.route)?;
+        let store = self.host.store.clone();
+        let snapshot = blocking(move || store.snapshot()).await.map_err(ApiError::from)?;
+        let (_, file) = snapshot
+            .filter(|(applied, _)| request.index < pb::LogId::next_index(applied.last))
+            .ok_or_else(|| Status::not_found("no snapshot covers that entry"))?;
+        Ok(Response::new(transfer::chunks(file.into()).map(Ok).boxed()))
+    }
+
+    async fn recall(&self, request: Request<pb::HistoryRequest>) -> Answer<pb::History> {
+        let request = request.into_inner();
+        self.check(request.route)?;
+        Ok(Response::new(supply::history(&self.host, request.indexes).await))
     }
 }
 

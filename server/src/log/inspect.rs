@@ -13,14 +13,17 @@ use crate::pb::LogId;
 pub(crate) struct Inspection {
     pub indexes: Range<u64>,
     pub last: Option<LogId>,
+    /// The id of the entry before each segment, as its header gives it.
+    pub boundaries: Vec<LogId>,
     /// Files with damage that costs no entry: a segment's header, the watermark, or a copy of the vote.
     pub scratched: Vec<PathBuf>,
 }
 
 /// Shows `visit` each entry's file and index, and the entry as found: with its parts unchecked, or
-/// `None` if its head is lost. A torn end is left out.
+/// `None` if its head is lost. A torn end is left out. `known_durable` is an entry that was synced.
 pub(crate) fn inspect(
     dir: &Path,
+    known_durable: Option<LogId>,
     mut visit: impl FnMut(&Path, u64, Option<Entry>),
 ) -> Result<Inspection> {
     let purged = read_meta(dir)?.purged;
@@ -29,7 +32,7 @@ pub(crate) fn inspect(
     let Some(tail_first) = firsts.last() else {
         return Err(Error::damaged(dir, "it has no segment files"));
     };
-    let tail = recovery::read_tail(dir, *tail_first, None)?;
+    let tail = recovery::read_tail(dir, *tail_first, known_durable)?;
     let last = tail.last.filter(|last| last.index >= start_index).or(purged);
     let end_index = LogId::next_index(last);
 
@@ -38,16 +41,18 @@ pub(crate) fn inspect(
         scratched.push(dir.join(META_FILE));
     }
     (start_index..firsts[0]).for_each(|index| visit(dir, index, None));
+    let mut boundaries = Vec::new();
     let ends = firsts.iter().skip(1).copied().chain([end_index]);
     for (first, end) in firsts.iter().copied().zip(ends).filter(|(_, end)| *end > start_index) {
         let segment = Segment::open(dir, first)?;
         if segment.previous_term.is_none() {
             scratched.push(segment.path.clone());
         }
+        boundaries.extend(segment.previous());
         segment.scan(end, |_, _| ());
         for index in first.max(start_index)..end {
             visit(&segment.path, index, segment.read(index, Load::AllParts));
         }
     }
-    Ok(Inspection { indexes: start_index..end_index, last, scratched })
+    Ok(Inspection { indexes: start_index..end_index, last, boundaries, scratched })
 }

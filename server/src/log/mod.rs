@@ -7,7 +7,8 @@
 //! - The newest entries are also in memory, in the *tail*, and one leaves it only once it is
 //!   durable. Replication, applying and readers that keep up never touch the disk.
 //! - A torn end is cut at start-up. Damage to what was once durable is never cut, or the node would
-//!   vote having forgotten what it acknowledged: it stays in place until it is repaired.
+//!   vote having forgotten what it acknowledged: it stays in place until it is repaired, or
+//!   a peer shows that it is not needed.
 //! - Memory does not grow with the backlog, beyond a few words for each segment.
 
 mod entry;
@@ -287,7 +288,7 @@ impl Log {
                 return Ok(());
             }
             inner.purged = Some(through);
-            if through.index >= inner.indexes().end {
+            if through.index + 1 >= inner.indexes().end {
                 inner.last = Some(through);
             }
             inner.evict_while(|entry, _| entry.id.index <= through.index);
@@ -304,6 +305,15 @@ impl Log {
             }
         });
         Ok(())
+    }
+
+    /// Durably extends the log through `last`, with entries that are lost until they are repaired.
+    /// Nothing may be appended meanwhile.
+    pub async fn skip_to(&self, last: LogId) -> Result<()> {
+        if last.index < self.indexes().end {
+            return Ok(());
+        }
+        self.edit(Edit::Skip(last)).await
     }
 
     /// Seals the active segment, so that it can be purged or rewritten.

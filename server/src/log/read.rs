@@ -55,10 +55,25 @@ impl Log {
         entries.pop().ok_or(ReadError::Absent(index))
     }
 
-    /// The term of the entry before `index`, unless its head is lost.
-    pub async fn term_before(&self, index: u64) -> Option<u64> {
-        let shared = self.shared.clone();
-        blocking(move || shared.term_before(index)).await
+    /// The term of an entry whose head is lost, if the nearest terms known on either side are the same.
+    pub async fn inferred_term(&self, index: u64) -> Option<u64> {
+        let (shared, anchor) = (self.shared.clone(), self.anchor(index).await?);
+        blocking(move || {
+            let (start_index, next_first) = {
+                let inner = shared.inner.lock();
+                (inner.indexes().start, inner.segment_of(index)?.end)
+            };
+            let before = (start_index..=index).rev().find_map(|index| shared.term_before(index));
+            // The first membership is alone in term 0.
+            let least = before.unwrap_or(0).max(u64::from(index > 0));
+            // A restart begins both a segment and a term, so the header tells what the anchor cannot.
+            let by_header = || shared.segment_for(next_first).ok()?.previous_term;
+            let is_certain = index == 0
+                || anchor.term == least
+                || (next_first < u64::MAX && by_header() == Some(least));
+            is_certain.then_some(least)
+        })
+        .await
     }
 
     /// The id of an entry at or after `index`: the first whose head is intact, or else the last.

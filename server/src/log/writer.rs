@@ -42,6 +42,8 @@ pub(super) enum Edit {
     Truncate(Option<LogId>),
     /// Drop this entry and everything before it.
     Purge(LogId),
+    /// End the log in this entry, without writing it or any before it.
+    Skip(LogId),
     /// Seal the active segment, if it has entries.
     Roll,
     /// Put a rewritten segment in place, unless the log was truncated since the count given.
@@ -207,6 +209,7 @@ impl Writer {
             }
             Edit::Truncate(last) => self.truncate(last),
             Edit::Purge(through) => self.purge(through),
+            Edit::Skip(last) => self.skip(last),
             Edit::Roll if self.active.bytes() == HEADER_BYTES => Ok(()),
             Edit::Roll => self.roll(),
             Edit::Replace { segment, draft, truncations } => {
@@ -301,6 +304,23 @@ impl Writer {
         inner.to_unlink.extend(dropped.into_keys());
         inner.open.retain(|segment| segment.first_index >= first_kept);
         inner.edits += 1;
+        Ok(())
+    }
+
+    /// The active segment is sealed as it is, and so lacks the entries skipped.
+    fn skip(&mut self, last: LogId) -> Result<()> {
+        let (first_index, bytes) = (self.active.first_index, self.active.bytes());
+        self.set_durable(Some(last))?;
+        self.shared.watermark.sync()?;
+        self.roll()?;
+        let mut inner = self.shared.inner.lock();
+        inner.sealed.insert(first_index, bytes);
+        inner.damaged.insert(first_index);
+        (inner.last, inner.anchored) = (Some(last), None);
+        // The tail has no gaps.
+        inner.evict_while(|_, _| true);
+        drop(inner);
+        self.shared.progress.send_modify(|progress| progress.durable_end = last.index + 1);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::salvage::{Salvage, Survey};
 use crate::disk::{DataDir, file};
 use crate::error::{Error, Result};
 use crate::log::{self, Entry};
@@ -31,6 +32,40 @@ pub struct Diagnosis {
     pub faults: Vec<Fault>,
     /// The records that the faults make unreadable on this node, as far as that can be told.
     pub unreadable: Vec<Unreadable>,
+    /// Set if the node has lost an entry that it cannot run without.
+    pub loss: Option<Loss>,
+}
+
+/// What a [`Recovery`](super::Recovery) gives up of a node's own log.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The entries that are dropped: the first that is lost and needed, and all after it.
+    pub log_indexes: Range<u64>,
+    /// Every stream that is left.
+    pub kept: Vec<Kept>,
+}
+
+/// What is left of a stream after a [`Loss`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Kept {
+    /// The stream's name.
+    pub stream: String,
+    /// The offsets of its records.
+    pub offsets: Range<u64>,
+}
+
+impl Loss {
+    fn of(salvage: &Salvage, end_index: u64) -> Option<Self> {
+        let log_indexes = salvage.machine.end_index()..end_index;
+        let kept = salvage.machine.state.streams.iter().map(|(name, stream)| {
+            let trim = salvage.trims.iter().find(|trim| trim.stream_ref().name == *name);
+            let start_offset = trim.map_or(stream.start_offset, |trim| trim.to_offset);
+            Kept { stream: name.clone(), offsets: start_offset..stream.end_offset }
+        });
+        (!log_indexes.is_empty()).then(|| Self { log_indexes, kept: kept.collect() })
+    }
 }
 
 /// A damaged file.
@@ -55,24 +90,30 @@ pub struct Unreadable {
 
 /// Checks the data directory of a stopped node. Blocks.
 pub fn diagnose(data_dir: &Path) -> Result<Diagnosis> {
-    let dir = DataDir::open(data_dir)?;
+    examine(&DataDir::open(data_dir)?).map(|(diagnosis, _)| diagnosis)
+}
+
+pub(super) fn examine(dir: &DataDir) -> Result<(Diagnosis, Salvage)> {
     let identity = dir.identity();
     let mut faults = Vec::new();
-    let mut replay = Replay {
-        machine: check_checkpoints(&dir.checkpoint_dir(), &mut faults)?,
-        ..Replay::default()
-    };
-    if let Err(error) = Index::inspect(&dir.index_dir()) {
+    let (snapshot, newest) = check_checkpoints(&dir.checkpoint_dir(), &mut faults)?;
+    let known_durable = newest.as_ref().and_then(|machine| machine.applied.last);
+    let indexed_end = Index::inspect(&dir.index_dir()).unwrap_or_else(|error| {
         let description = format!("{error}; the node rebuilds it from the log");
         faults.push(Fault { path: dir.index_dir(), description });
-    }
+        0
+    });
+    let newest = newest.filter(|machine| machine.end_index() <= indexed_end);
+    let mut survey = Survey::new(snapshot.clone(), newest);
+    let mut replay = Replay { machine: snapshot, ..Replay::default() };
 
     let mut damaged: BTreeMap<PathBuf, (u64, Range<u64>)> = BTreeMap::new();
-    let mut log = log::inspect(&dir.log_dir(), |path, index, entry| {
+    let mut log = log::inspect(&dir.log_dir(), known_durable, |path, index, entry| {
         if !entry.as_ref().is_some_and(Entry::is_intact) {
             let (count, span) = damaged.entry(path.to_owned()).or_insert((0, index..index));
             (*count, span.end) = (*count + 1, index + 1);
         }
+        entry.iter().for_each(|entry| survey.see(entry));
         entry.into_iter().for_each(|entry| replay.apply(entry));
     })?;
     if file::lacks_a_copy(&dir.identity_path())? {
@@ -91,18 +132,22 @@ pub fn diagnose(data_dir: &Path) -> Result<Diagnosis> {
         );
         faults.push(Fault { path, description });
     }
-    Ok(Diagnosis {
+    let salvage = survey.finish(&log.boundaries)?;
+    let diagnosis = Diagnosis {
         node_id: id_text(identity.node_id),
         cluster_id: Some(identity.cluster_id).filter(|id| *id != 0).map(id_text),
+        loss: Loss::of(&salvage, log.indexes.end),
         log_indexes: log.indexes,
         last_term: log.last.map_or(0, |id| id.term),
         faults,
         unreadable: replay.unreadable(),
-    })
+    };
+    Ok((diagnosis, salvage))
 }
 
-/// Returns the state as of the snapshot, or the empty one.
-fn check_checkpoints(dir: &Path, faults: &mut Vec<Fault>) -> Result<Machine> {
+/// Returns the state as of the snapshot, or the empty one, and as of the newest checkpoint if that is
+/// sound.
+fn check_checkpoints(dir: &Path, faults: &mut Vec<Fault>) -> Result<(Machine, Option<Machine>)> {
     let mut check = |path: PathBuf, outlook: &str| {
         let load = |mut reader: Reader<_>| {
             Ok(Machine { state: reader.state_and_schemas(drop)?, applied: reader.applied })
@@ -116,12 +161,15 @@ fn check_checkpoints(dir: &Path, faults: &mut Vec<Fault>) -> Result<Machine> {
             loaded => loaded.map(Some),
         }
     };
+    let mut newest = None;
     for index in checkpoint::list(dir)? {
-        check(checkpoint::path(dir, index), "the node does without it")?;
+        newest = check(checkpoint::path(dir, index), "the node does without it")?;
     }
     let [first, second] = checkpoint::snapshot_paths(dir)
         .map(|path| check(path, "the node restores it if its twin is sound"));
-    Ok(first?.or(second?).unwrap_or_default())
+    // A crash can leave one copy older than the other.
+    let snapshot = first?.into_iter().chain(second?).max_by_key(Machine::end_index);
+    Ok((snapshot.unwrap_or_default(), newest))
 }
 
 /// Applies the log to a scratch state, to learn which offsets the bad batches have. It cannot get

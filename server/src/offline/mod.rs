@@ -2,6 +2,7 @@
 
 mod doctor;
 mod recover;
+mod salvage;
 
-pub use doctor::{Diagnosis, Fault, Unreadable, diagnose};
-pub use recover::recover;
+pub use doctor::{Diagnosis, Fault, Kept, Loss, Unreadable, diagnose};
+pub use recover::Recovery;

@@ -1,65 +1,143 @@
-//! Makes a cluster of one from a survivor, when the majority is lost for good.
+//! Makes a cluster of one from a survivor, when the majority or a log entry is lost for good.
 
 use std::path::Path;
 
 use prost::Message;
 
+use super::doctor::{Loss, examine};
+use super::salvage::Salvage;
 use crate::cluster::bootstrap::founders;
 use crate::config::Config;
-use crate::disk::{DataDir, blocking};
+use crate::disk::{DataDir, blocking, file};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::log::{Entry, Kind};
-use crate::pb::{LogId, Vote, id_text};
-use crate::store::Index;
+use crate::node::proposal;
+use crate::pb::{GroupRef, LogId, Place, SeekGroup, Trim, UpdateStream, Vote};
+use crate::pb::{command, id_text, place};
+use crate::repair::amend;
+use crate::store::{Index, checkpoint};
 
-/// Makes the stopped node in `data_dir` the only member of a new cluster, and returns that cluster's
-/// id. All that its log holds counts as committed, and all that it lacks is lost.
-///
-/// Every stream gets a new id with the cluster, so a client or sink that has seen more than this node
-/// has stops with an error, instead of skipping records whose offsets are used again.
-pub async fn recover(data_dir: &Path) -> Result<String> {
-    let config = Config { data_dir: data_dir.to_owned(), ..Config::default() };
-    let cluster_id = rand::random_range(1..=u64::MAX);
-    let host = blocking(move || {
-        let dir = DataDir::open(&config.data_dir)?;
-        // It may have rows of committed entries that this node applied and never synced.
-        Index::destroy(&dir.index_dir())?;
-        let host = Host::open(config, dir)?;
-        if host.log.last().is_none() {
-            let path = host.dir.path().display();
-            return Err(Error::Config(format!(
-                "the node in {path} has an empty log; recover from one that has data"
-            )));
+/// A stopped node that is about to become the only member of a new cluster. It holds the lock on the
+/// node's directory.
+pub struct Recovery {
+    dir: DataDir,
+    salvage: Salvage,
+    loss: Option<Loss>,
+}
+
+impl Recovery {
+    /// Reads the node in `data_dir`, and changes nothing. Blocks.
+    pub fn plan(data_dir: &Path) -> Result<Self> {
+        let dir = DataDir::open(data_dir)?;
+        let refuse = |why| Err(Error::Config(format!("the node in {} {why}", data_dir.display())));
+        if amend::path(&dir.log_dir()).exists() {
+            return refuse(
+                "was stopped in the middle of a repair; start it, stop it, and try again",
+            );
         }
-        // First, so that after a crash half-way the old cluster can never hear from this node.
-        host.dir.update_identity(|identity| {
-            identity.cluster_id = cluster_id;
-            identity.founders = None;
-            identity.joined = true;
-        })?;
-        Ok(host)
-    })
-    .await?;
+        let (diagnosis, salvage) = examine(&dir)?;
+        if diagnosis.log_indexes.end == 0 {
+            return refuse("has an empty log; recover from one that has data");
+        }
+        Ok(Self { dir, salvage, loss: diagnosis.loss })
+    }
 
-    let log = &host.log;
-    let term =
-        1 + log.vote().map_or(0, |vote| vote.term).max(log.last().map_or(0, |last| last.term));
-    log.save_vote(Vote { term, node_id: host.id, committed: false }).await?;
-    // When the node starts, it corrects its address if that is not the one that it has then.
-    let known = host
-        .store
-        .machine()
-        .applied
-        .membership
-        .as_ref()
-        .and_then(|members| members.addresses.get(&host.id).cloned());
-    let alone = founders([(host.id, known.unwrap_or_else(|| host.config.listen.clone()))]);
-    let id = LogId { term, index: log.indexes().end };
-    let entry =
-        Entry { id, kind: Kind::Membership, body: alone.encode_to_vec().into(), parts: Vec::new() };
-    log.append(vec![entry], Box::new(drop)).await?;
-    log.wait_durable(id.index + 1).await?;
-    log.close().await;
-    Ok(id_text(cluster_id))
+    /// What the node gives up of its own log, if it has lost an entry that it needs.
+    pub fn loss(&self) -> Option<&Loss> {
+        self.loss.as_ref()
+    }
+
+    /// Returns the new cluster's id. All that the node's log holds, but for the [loss](Self::loss),
+    /// counts as committed, and all that it lacks is lost. After a crash it can be run again.
+    ///
+    /// Every stream gets a new id with the cluster, so a client or sink that has seen more than this
+    /// node has stops with an error, instead of skipping records whose offsets are used again.
+    pub async fn run(self) -> Result<String> {
+        let Self { dir, salvage, .. } = self;
+        let cluster_id = rand::random_range(1..=u64::MAX);
+        let (kept, needs_index) = (salvage.machine.applied.last, salvage.needs_index);
+        let host = blocking(move || open_as_of(dir, cluster_id, kept, needs_index)).await?;
+
+        let log = &host.log;
+        let term =
+            1 + log.vote().map_or(0, |vote| vote.term).max(log.last().map_or(0, |last| last.term));
+        log.save_vote(Vote { term, node_id: host.id, committed: false }).await?;
+        log.truncate_after(kept).await?;
+        // When the node starts, it corrects its address if that is not the one that it has then.
+        let members = salvage.machine.applied.membership.as_ref();
+        let known = members.and_then(|members| members.addresses.get(&host.id).cloned());
+        let alone = founders([(host.id, known.unwrap_or_else(|| host.config.listen.clone()))]);
+        let commands = repeated_trims(&salvage).into_iter();
+        let commands = commands.map(|kind| (Kind::Command, proposal(0, kind, Vec::new()).body));
+        let bodies = [(Kind::Membership, alone.encode_to_vec().into())].into_iter().chain(commands);
+        let entry = |(index, (kind, body))| Entry {
+            id: LogId { term, index },
+            kind,
+            body,
+            parts: Vec::new(),
+        };
+        log.append((log.indexes().end..).zip(bodies).map(entry).collect(), Box::new(drop)).await?;
+        log.wait_durable(log.indexes().end).await?;
+        log.close().await;
+        Ok(id_text(cluster_id))
+    }
+}
+
+/// Opens the node in its new cluster, with nothing that is derived from entries after `kept`. Blocks.
+fn open_as_of(
+    dir: DataDir,
+    cluster_id: u64,
+    kept: Option<LogId>,
+    needs_index: bool,
+) -> Result<Host> {
+    // First, so that after a crash half-way the old cluster can never hear from this node.
+    dir.update_identity(|identity| {
+        identity.cluster_id = cluster_id;
+        identity.founders = None;
+        identity.joined = true;
+    })?;
+    // The index may also have rows of committed entries that this node applied and never synced.
+    if !needs_index {
+        Index::destroy(&dir.index_dir())?;
+    }
+    for index in checkpoint::list(&dir.checkpoint_dir())? {
+        if index >= LogId::next_index(kept) {
+            let path = checkpoint::path(&dir.checkpoint_dir(), index);
+            file::remove(&path).and_then(|()| file::sync_parent(&path))?;
+        }
+    }
+    let host = Host::open(Config { data_dir: dir.path().to_owned(), ..Config::default() }, dir)?;
+    if needs_index {
+        let machine = host.store.machine().clone();
+        host.store.index.forget_after(&machine.state, machine.end_index())?;
+    }
+    Ok(host)
+}
+
+/// Commands that trim again what is gone from the disk, and move the groups past it.
+fn repeated_trims(salvage: &Salvage) -> Vec<command::Kind> {
+    let mut commands = Vec::new();
+    for trim in &salvage.trims {
+        let Some(stream) = salvage.machine.state.streams.get(&trim.stream_ref().name) else {
+            continue;
+        };
+        let set_drop_oldest = |drop_oldest| {
+            let update = UpdateStream { stream: trim.stream.clone(), ..UpdateStream::default() };
+            command::Kind::UpdateStream(UpdateStream { drop_oldest: Some(drop_oldest), ..update })
+        };
+        for (name, _) in stream.groups.iter().filter(|(_, group)| group.offset < trim.to_offset) {
+            commands.push(command::Kind::SeekGroup(SeekGroup {
+                group: Some(GroupRef { stream: trim.stream.clone(), name: name.clone() }),
+                to: Some(Place { place: Some(place::Place::Offset(trim.to_offset)) }),
+            }));
+        }
+        // A stream with no group allows a trim in no other way.
+        commands.extend([
+            set_drop_oldest(true),
+            command::Kind::Trim(Trim { streams: vec![trim.clone()] }),
+            set_drop_oldest(stream.drop_oldest),
+        ]);
+    }
+    commands
 }

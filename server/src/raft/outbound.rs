@@ -20,21 +20,19 @@ use openraft::raft::{
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory};
 use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use super::types::{self, RaftVote, Types};
-use crate::cluster::{Lane, Peers};
+use crate::cluster::{Lane, Peers, transfer};
 use crate::pb::{self, replicate_response};
 
 /// Bounds on what one follower has been sent and has not acknowledged.
 const WINDOW_BYTES: usize = 16 * 1024 * 1024;
 const WINDOW_REQUESTS: usize = 64;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-const SNAPSHOT_CHUNK_BYTES: usize = 1024 * 1024;
 
 /// How long to wait for a peer to take `bytes`. A stream that hung would block the leader's purge.
 fn patience(bytes: u64) -> Duration {
@@ -179,12 +177,7 @@ impl NetSnapshot<Types> for Link {
             vote: Some(types::vote(&vote)),
             data: Default::default(),
         };
-        // A read that fails ends the stream early, and the receiver's checks refuse the file.
-        let rest = stream::unfold(file, |mut file| async move {
-            let mut data = Vec::with_capacity(SNAPSHOT_CHUNK_BYTES);
-            file.read_buf(&mut data).await.ok().filter(|read| *read > 0)?;
-            Some((pb::SnapshotChunk { data: data.into(), ..Default::default() }, file))
-        });
+        let rest = transfer::chunks(file);
         let mut peer = self
             .peers
             .client(&self.address, Lane::Bulk)

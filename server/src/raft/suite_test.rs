@@ -121,11 +121,10 @@ struct OnDisk;
 impl StoreBuilder<Types, Gapless, AtTheTip, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, Gapless, AtTheTip), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let Host { id, log, store, peers, .. } =
+        let host =
             Host::open(Config::default(), DataDir::open_or_create(dir.path()).unwrap()).unwrap();
-        let repairer =
-            Repairer { log, store: store.clone(), peers, own_id: id, seeds: Default::default() };
-        Ok((dir, Gapless(LogStorage(Arc::new(repairer))), AtTheTip(StateMachine(store))))
+        let log = LogStorage(Arc::new(Repairer::new(&host, "")));
+        Ok((dir, Gapless(log), AtTheTip(StateMachine(host.store))))
     }
 }
 

@@ -75,9 +75,8 @@ impl Index {
         let opened = DB::open(&options(), dir).and_then(|db| Ok((db.get(COMPLETE_KEY)?, db)));
         let (health, db) = match opened {
             Ok((complete, db)) => {
-                let complete_end =
-                    complete.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
-                (if complete_end >= end_index { Health::Sound } else { Health::Broken }, Some(db))
+                let is_complete = complete_end(complete) >= end_index;
+                (if is_complete { Health::Sound } else { Health::Broken }, Some(db))
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot open the index");
@@ -92,14 +91,16 @@ impl Index {
         }
     }
 
-    /// Reads all of a stopped node's index, and changes nothing. Blocks.
-    pub fn inspect(dir: &Path) -> Result<()> {
+    /// Reads all of a stopped node's index, and changes nothing. It has the rows of all entries below
+    /// the index returned. Blocks.
+    pub fn inspect(dir: &Path) -> Result<u64> {
         // Opening would create the directory.
         if !dir.is_dir() {
             return Err(Error::Index("it is missing".to_owned()));
         }
         let db = DB::open_for_read_only(&options(), dir, false);
-        db.and_then(|db| read_through(&db)).map_err(|error| Error::Index(error.to_string()))
+        let complete = db.and_then(|db| read_through(&db).and_then(|()| db.get(COMPLETE_KEY)));
+        complete.map(complete_end).map_err(|error| Error::Index(error.to_string()))
     }
 
     pub fn health(&self) -> Health {
@@ -296,6 +297,29 @@ impl Index {
         })
     }
 
+    /// Durably drops the rows of the entries from `end_index` on, which other entries will replace.
+    /// `state` is the one before them. Blocks.
+    pub fn forget_after(&self, state: &State, end_index: u64) -> Result<()> {
+        self.with_sound_db(|db| {
+            let mut batch = WriteBatch::default();
+            batch.delete_range(key(b'r', &[state.last_stream_number + 1]), key(b's', &[]));
+            for stream in state.streams.values() {
+                let first = key(b'r', &[stream.number, stream.end_offset + 1]);
+                batch.delete_range(first, key(b'r', &[stream.number + 1]));
+            }
+            let mut cursor = db.raw_iterator();
+            cursor.seek(b"c");
+            while let Some((key, value)) = cursor.item().filter(|(key, _)| key.starts_with(b"c")) {
+                if Chunk::decode(value).is_ok_and(|chunk| chunk.log_index >= end_index) {
+                    batch.delete(key);
+                }
+                cursor.next();
+            }
+            cursor.status().and_then(|()| db.write_without_wal(batch))
+        })?;
+        self.persist(end_index)
+    }
+
     /// Reads all of the index, which checks every block's checksum. Blocks.
     pub fn verify(&self) -> Result<()> {
         self.with_sound_db(read_through)
@@ -319,6 +343,10 @@ impl Index {
                 Error::Index(error.to_string())
             })
     }
+}
+
+fn complete_end(value: Option<Vec<u8>>) -> u64 {
+    value.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes)
 }
 
 fn read_through(db: &DB) -> Result<(), rocksdb::Error> {
@@ -358,4 +386,33 @@ fn options() -> Options {
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(2);
     options
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pb::Stream;
+
+    #[test]
+    fn forgetting_drops_the_rows_of_later_entries_and_no_others() {
+        let dir = tempfile::tempdir().unwrap();
+        let index = Index::open(dir.path(), 0);
+        for (stream_number, at) in [(1, 0), (1, 1), (2, 0)] {
+            let row = Row { start_offset: at, end_offset: at + 1, ..Row::default() };
+            index.record(Effect::Row { stream_number, row });
+            let (log_index, records_before) = (8 + stream_number + at, at);
+            let chunk = Chunk { log_index, records_before, record_count: 1, ..Chunk::default() };
+            index.record(Effect::Chunk { stream_number, begin_index: 5, chunk });
+        }
+        index.spill();
+        let stream = Stream { number: 1, end_offset: 1, ..Stream::default() };
+        let streams = [("s".to_owned(), stream)].into();
+        let state = State { streams, last_stream_number: 1, ..State::default() };
+        index.forget_after(&state, 10).unwrap();
+
+        for (stream_number, left) in [(1, 1), (2, 0)] {
+            assert_eq!(index.rows(stream_number, 0, 9, Reach::Disk).unwrap().len(), left);
+            assert_eq!(index.chunks(stream_number, 5, 0, 9, Reach::Disk).unwrap().len(), left);
+        }
+    }
 }

@@ -173,6 +173,11 @@ impl Store {
         shelf.snapshot_end()..shelf.end()
     }
 
+    /// The snapshot's last entry.
+    pub fn snapshot_id(&self) -> Option<LogId> {
+        self.shelf.lock().snapshot.as_ref()?.last
+    }
+
     /// Makes the newest checkpoint from before `pin_index` the snapshot, if there is one.
     pub fn publish(&self, pin_index: u64) -> Result<()> {
         let mut shelf = self.shelf.lock();
@@ -226,6 +231,24 @@ impl Store {
     /// A file to receive a snapshot into.
     pub fn draft_snapshot(&self) -> Result<Draft> {
         Draft::new(&snapshot_paths(&self.shelf.lock().dir)[0])
+    }
+
+    /// Makes `source`, which has been checked, the snapshot unless there is a later one. It also
+    /// becomes the state if that is behind it. Nothing may be applied meanwhile.
+    pub fn adopt(&self, mut source: File) -> Result<()> {
+        let mut shelf = self.shelf.lock();
+        source.rewind().or_cannot("read", &shelf.dir)?;
+        let applied = Reader::new(&shelf.dir, io::BufReader::new(&source))?.applied;
+        let end_index = LogId::next_index(applied.last);
+        self.disk.make_room(2 * source.metadata().or_cannot("measure", &shelf.dir)?.len())?;
+        if end_index > self.applied_end() {
+            drop(shelf);
+            self.install(source)
+        } else if end_index > shelf.snapshot_end() {
+            shelf.set_snapshot(&mut source)
+        } else {
+            Ok(())
+        }
     }
 
     /// Replaces the state by the snapshot in `source`, which has been checked.

@@ -1,6 +1,10 @@
 //! Reading the log with the help of peers: a damaged entry is fetched from one that has a good copy.
 //!
 //! This serves the read at hand. The log notes the damaged segment, and the scrubber mends the file.
+//! If the peers have no copy because they have moved past the entry, [`amend`] takes over.
+
+pub(crate) mod amend;
+pub(crate) mod supply;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -9,25 +13,34 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Lane, Peers};
 use crate::error::Error;
+use crate::host::Host;
 use crate::log::{Entry, Load, Log, ReadError};
-use crate::pb::{FetchRequest, FetchResponse, LogId, Part};
+use crate::pb::{FetchRequest, LogId, Part};
 use crate::store::Store;
 
 const HEADS_BYTES: usize = 4 * 1024 * 1024;
 const FETCH_DEADLINE: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Serves one run of Raft.
+#[derive(Clone)]
 pub(crate) struct Repairer {
     pub log: Log,
     pub store: Arc<Store>,
     pub peers: Arc<Peers>,
-    pub own_id: u64,
+    /// Ends the waits for a head, so that Raft can stop.
+    pub retired: CancellationToken,
+    own_id: u64,
     /// Other nodes to ask besides the members as of the last entry applied, who may be out of date.
-    pub seeds: BTreeSet<String>,
+    seeds: BTreeSet<String>,
+    /// The index of the latest lost head that no peer supplied.
+    unsupplied: watch::Sender<u64>,
 }
 
 /// The best that could be made of an entry.
@@ -36,11 +49,28 @@ pub(crate) struct Restored {
     pub entry: Option<Entry>,
     /// Every member answered, so asking again would not help.
     pub is_final: bool,
-    /// Some peer has the entry, whole or not.
+    /// Some peer has the entry, whole or not, or has purged its index.
     pub is_shared: bool,
 }
 
 impl Repairer {
+    pub fn new(host: &Host, own_address: &str) -> Self {
+        let founders = host.dir.identity().founders;
+        // Once a membership has been applied it names the founders that still matter.
+        let founders = founders.filter(|_| host.store.machine().applied.membership.is_none());
+        let founders = founders.unwrap_or_default().addresses.into_values();
+        let seeds = host.config.peers.iter().cloned().chain(founders);
+        Self {
+            log: host.log.clone(),
+            store: host.store.clone(),
+            peers: host.peers.clone(),
+            retired: CancellationToken::new(),
+            own_id: host.id,
+            seeds: seeds.filter(|seed| seed != own_address).collect(),
+            unsupplied: watch::Sender::default(),
+        }
+    }
+
     /// At least one entry from the start of `indexes`, perhaps without its parts. Raft cannot go on
     /// without a head, so this waits for as long as it takes to get a lost one.
     pub async fn heads(
@@ -55,14 +85,22 @@ impl Repairer {
                 .await
             {
                 Err(error @ ReadError::Damaged { .. }) => {
-                    if let Some(entry) = self.restore(indexes.start, None, committed).await.entry {
-                        return Ok(vec![entry]);
+                    let attempt = async {
+                        let entry = self.restore(indexes.start, None, committed).await.entry;
+                        if entry.is_none() {
+                            sleep(RETRY_INTERVAL).await;
+                        }
+                        entry
+                    };
+                    match self.retired.run_until_cancelled(attempt).await {
+                        Some(Some(entry)) => return Ok(vec![entry]),
+                        Some(None) => tracing::error!(
+                            "{error}, and no peer has supplied it yet; start the other nodes; if \
+                             none has a good copy, stop this one and see `forebay doctor` for what \
+                             `forebay cluster recover` would give up"
+                        ),
+                        None => return Err(error),
                     }
-                    tracing::error!(
-                        "{error}, and no peer has supplied it yet; only if a majority of the cluster \
-                         is up without this node, empty its data directory and start it again"
-                    );
-                    sleep(RETRY_INTERVAL).await;
                 }
                 read => return read,
             }
@@ -77,12 +115,7 @@ impl Repairer {
         {
             return None;
         }
-        // The first membership is alone in term 0.
-        let (least, most) = match index {
-            0 => (0, 0),
-            _ => (self.log.term_before(index).await?.max(1), self.log.anchor(index).await?.term),
-        };
-        (least == most).then_some(LogId { term: least, index })
+        Some(LogId { term: self.log.inferred_term(index).await?, index })
     }
 
     /// Entries from the start of `indexes`, to send to a follower.
@@ -139,7 +172,9 @@ impl Repairer {
         let (mut is_final, mut is_shared) = (true, false);
         while let Some((answer, is_member)) = answers.next().await {
             is_final &= answer.is_some() || !is_member;
-            let copy = answer.and_then(|answer| Entry::from_wire(answer.into_inner().entry?));
+            let answer = answer.map(tonic::Response::into_inner).unwrap_or_default();
+            is_shared |= answer.is_purged;
+            let copy = answer.entry.and_then(Entry::from_wire);
             let Some(copy) = copy.filter(|copy| copy.id.index == index) else { continue };
             is_shared = true;
             let entry = found.get_or_insert_with(|| copy.clone());
@@ -153,6 +188,9 @@ impl Repairer {
                 break;
             }
         }
+        if found.is_none() {
+            self.unsupplied.send_replace(index);
+        }
         Restored { entry: found, is_final, is_shared }
     }
 
@@ -165,28 +203,4 @@ impl Repairer {
         let others = members.filter(|(id, _)| **id != self.own_id);
         seeds.chain(others.map(|(_, address)| (address.clone(), true))).collect()
     }
-}
-
-/// Answers a peer's request for an entry, from what this node has itself.
-pub(crate) async fn supply(log: &Log, store: &Store, request: FetchRequest) -> FetchResponse {
-    let shares_anchor = async || match request.anchor.filter(|anchor| anchor.index >= request.index)
-    {
-        Some(anchor) => {
-            let head = log.read_one(anchor.index, Load::NoParts).await;
-            head.map_or(log.last(), |head| Some(head.id)) == Some(anchor)
-        }
-        None => false,
-    };
-    let is_applied = request.committed && request.index < store.applied_end();
-    if !is_applied && !shares_anchor().await {
-        return FetchResponse::default();
-    }
-    let entry = match log.read_one(request.index, Load::AllParts).await {
-        Ok(entry) => Some(entry),
-        Err(ReadError::Damaged { remains, .. }) => remains.map(|entry| entry.without_damage()),
-        Err(_) => None,
-    };
-    // An entry that is not committed can be replaced at any moment, so look again after reading.
-    let is_right = is_applied || shares_anchor().await;
-    FetchResponse { entry: entry.filter(|_| is_right).map(Entry::into_wire) }
 }
