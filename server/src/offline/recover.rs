@@ -37,8 +37,10 @@ impl Recovery {
             );
         }
         let (diagnosis, salvage) = examine(&dir)?;
-        if diagnosis.log_indexes.end == 0 {
-            return refuse("has an empty log; recover from one that has data");
+        if salvage.machine.applied.last.is_none() {
+            return refuse(
+                "has an empty log, or has lost its first entry; recover from one that has data",
+            );
         }
         Ok(Self { dir, salvage, loss: diagnosis.loss })
     }
@@ -63,6 +65,11 @@ impl Recovery {
         let term =
             1 + log.vote().map_or(0, |vote| vote.term).max(log.last().map_or(0, |last| last.term));
         log.save_vote(Vote { term, node_id: host.id, committed: false }).await?;
+        // The node may have stopped between storing a leader's snapshot and purging its log.
+        let store = host.store.clone();
+        if let Some(snapshot) = blocking(move || store.snapshot_id()).await {
+            log.purge(snapshot).await?;
+        }
         log.truncate_after(kept).await?;
         // When the node starts, it corrects its address if that is not the one that it has then.
         let members = salvage.machine.applied.membership.as_ref();
