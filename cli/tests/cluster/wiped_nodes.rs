@@ -168,13 +168,18 @@ async fn a_follower_whose_disk_forgot_writes_is_reported_and_gets_them_again() {
     // Alone, so that no election comes between: only the leader that had the answer can tell.
     let cluster = small_segments(3).alone().start().await;
     cluster.client().await.ensure_stream("s").await.unwrap();
-    let (leader, follower) = (cluster.leader().await, cluster.followers().await[0]);
+    let leader = cluster.leader().await;
+    let [follower, other] = cluster.followers().await[..] else { panic!("two followers") };
     let old_copy = cluster.path("old-copy");
     follower.stop().await;
     let mut copy = std::process::Command::new("cp");
     assert!(copy.arg("-a").arg(follower.data_dir()).arg(&old_copy).status().unwrap().success());
     follower.start().await;
+    cluster.settle().await;
+    // A follower may apply a write before it acknowledges it, unless the quorum depends on it.
+    other.kill();
     Api::of(leader).await.put("s", &["a"]).await;
+    other.start().await;
     cluster.settle().await;
 
     follower.wipe();
