@@ -233,7 +233,7 @@ async fn the_peers_snapshot_contradicts_the_entries_after_the_lost_one() {
 }
 
 #[tokio::test]
-async fn a_running_node_loses_an_entry_that_was_replaced() {
+async fn raft_itself_overwrites_a_replaced_entry_that_is_lost_once_it_runs() {
     let (cluster, _) = filled(3).await;
     let (node, rows) = strand(&cluster, 2).await;
     let peers = others(&cluster, node);

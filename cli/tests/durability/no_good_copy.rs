@@ -91,3 +91,21 @@ async fn a_new_node_joins_past_the_loss_and_reports_it_too() {
     let added = cluster.add_node().await;
     assert_only_the_lost_rows_fail(cluster.node(added), ROWS).await;
 }
+
+#[tokio::test]
+async fn a_forced_recovery_does_not_take_the_loss_for_a_trim() {
+    let (mut cluster, _) = filled(1).await;
+    kill_all(&cluster);
+    Harm::FlipPayload.inflict(cluster.node(0), 0);
+    start_all(&cluster).await;
+    let added = cluster.add_node().await;
+    kill_all(&cluster);
+
+    // It was sent the batch as a stub, which is also how a trimmed one looks.
+    let survivor = cluster.node(added);
+    offline("cluster recover --yes", survivor.data_dir()).succeeds().await;
+    survivor.start().await;
+    survivor.wait_ready().await;
+    let error = read_rows(survivor, "s", 0).await.1.unwrap_err();
+    assert_eq!((error.reason(), error.offsets()), (Some(Reason::DataDamaged), Some(0..BATCH_ROWS)));
+}

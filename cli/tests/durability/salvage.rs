@@ -106,7 +106,9 @@ async fn purged_records_stay_trimmed_although_their_trim_is_cut() {
     Harm::FlipHead.inflict(node, ROWS + BATCH_ROWS);
 
     recover_keeping(&cluster, ROWS..ROWS + BATCH_ROWS).await;
-    assert_eq!(node.client().await.group("s", "g").await.unwrap().offset, ROWS);
+    // Its commit was cut too, and nothing that is left shows that it has read them.
+    let behind = node.cli(["read", "s", "--group", "g"]).fails().await;
+    assert!(behind.stderr.contains("those records are gone"), "{behind}");
     assert_serves(node, "s", ROWS..ROWS + BATCH_ROWS + 1).await;
 }
 

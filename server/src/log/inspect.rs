@@ -8,7 +8,7 @@ use super::watermark::Watermark;
 use super::{Entry, Load, META_FILE, read_meta, recovery};
 use crate::disk::file;
 use crate::error::{Error, Result};
-use crate::pb::LogId;
+use crate::pb::{LogId, LogMeta};
 
 pub(crate) struct Inspection {
     pub indexes: Range<u64>,
@@ -26,24 +26,29 @@ pub(crate) fn inspect(
     known_durable: Option<LogId>,
     mut visit: impl FnMut(&Path, u64, Option<Entry>),
 ) -> Result<Inspection> {
-    let purged = read_meta(dir)?.purged;
+    let LogMeta { purged, cutting_after, .. } = read_meta(dir)?;
     let start_index = LogId::next_index(purged);
     let firsts = file::list_numbered(dir, segment::EXTENSION)?;
     let Some(tail_first) = firsts.last() else {
         return Err(Error::damaged(dir, "it has no segment files"));
     };
-    let tail = recovery::read_tail(dir, *tail_first, known_durable)?;
-    let last = tail.last.filter(|last| last.index >= start_index).or(purged);
+    let (last, lacks_watermark) = match cutting_after {
+        Some(last) => (Some(last), false),
+        None => recovery::read_tail(dir, *tail_first, known_durable)
+            .map(|tail| (tail.last, tail.lacks_watermark))?,
+    };
+    let last = last.filter(|last| last.index >= start_index).or(purged);
     let end_index = LogId::next_index(last);
 
-    let mut scratched = Vec::from_iter(tail.lacks_watermark.then(|| Watermark::path(dir)));
+    let mut scratched = Vec::from_iter(lacks_watermark.then(|| Watermark::path(dir)));
     if file::lacks_a_copy(&dir.join(META_FILE))? {
         scratched.push(dir.join(META_FILE));
     }
-    (start_index..firsts[0]).for_each(|index| visit(dir, index, None));
+    (start_index..firsts[0].min(end_index)).for_each(|index| visit(dir, index, None));
     let mut boundaries = Vec::new();
-    let ends = firsts.iter().skip(1).copied().chain([end_index]);
-    for (first, end) in firsts.iter().copied().zip(ends).filter(|(_, end)| *end > start_index) {
+    let ends = firsts.iter().skip(1).map(|next| end_index.min(*next)).chain([end_index]);
+    let in_log = |(first, end): &(u64, u64)| *end > start_index && *first <= end_index;
+    for (first, end) in firsts.iter().copied().zip(ends).filter(in_log) {
         let segment = Segment::open(dir, first)?;
         if segment.previous_term.is_none() {
             scratched.push(segment.path.clone());

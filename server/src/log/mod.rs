@@ -127,8 +127,10 @@ impl Log {
         disk: Arc<Disk>,
         known_durable: Option<LogId>,
     ) -> Result<Self> {
-        let meta = read_meta(dir)?;
-        if file::lacks_a_copy(&dir.join(META_FILE))? {
+        let mut meta = read_meta(dir)?;
+        let cut = meta.cutting_after.take();
+        cut.map(|last| recovery::finish_cut(dir, last)).transpose()?;
+        if cut.is_some() || file::lacks_a_copy(&dir.join(META_FILE))? {
             file::write_vital(&dir.join(META_FILE), META_MAGIC, &meta)?;
         }
         let recovered = recovery::recover(dir, meta.purged, known_durable)?;

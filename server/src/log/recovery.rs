@@ -71,6 +71,21 @@ pub(super) fn read_tail(
     Ok(Tail { segment, last, is_damaged, lacks_watermark })
 }
 
+/// Drops the entries after `last`, however far an earlier attempt had got.
+pub(super) fn finish_cut(dir: &Path, last: LogId) -> Result<()> {
+    file::remove_drafts(dir)?;
+    Watermark::open(dir, Some(last))?;
+    for first in file::list_numbered(dir, segment::EXTENSION)?.into_iter().rev() {
+        if first <= last.index {
+            Segment::open_sealed(dir, first..u64::MAX)?.seal(last.index + 1)?;
+            break;
+        }
+        Segment::remove(dir, first)?;
+    }
+    // Publishing it syncs the directory, and with that the removals.
+    Segment::create(dir, last.index + 1, last.term).map(drop)
+}
+
 /// The log's files, made consistent.
 pub(super) struct Recovered {
     /// The size of each segment, by first index. All are sealed.

@@ -343,3 +343,31 @@ async fn a_lost_segment_file_is_damage_wherever_it_was() {
         assert_eq!(contents(&open(dir.path(), SMALL_SEGMENTS)).await, expected);
     }
 }
+
+#[test]
+fn a_crash_in_the_cut_of_a_damaged_log_leaves_one_that_opens() {
+    run(async {
+        let dir = scratch();
+        let log = open(dir.path(), SMALL_SEGMENTS);
+        let entries: Vec<_> = (0..12).map(|index| entry(1, index, &[150])).collect();
+        for entry in entries.chunks(1) {
+            append_durably(&log, entry).await;
+        }
+        log.close().await;
+        // The cut has removed the later files, and has yet to reach one that was zeroed.
+        let (kept, firsts) =
+            (&entries[..1], file::list_numbered(dir.path(), segment::EXTENSION).unwrap());
+        let meta = LogMeta { cutting_after: Some(kept[0].id), ..LogMeta::default() };
+        file::write_vital(&dir.path().join(META_FILE), META_MAGIC, &meta).unwrap();
+        Watermark::open(dir.path(), meta.cutting_after).unwrap();
+        firsts[3..].iter().for_each(|first| Segment::remove(dir.path(), *first).unwrap());
+        fs::write(file::numbered(dir.path(), firsts[2], segment::EXTENSION), [0; 300]).unwrap();
+
+        assert_eq!(inspect(dir.path(), None, |_, _, _| ()).unwrap().indexes, 0..1);
+        let log = open(dir.path(), SMALL_SEGMENTS);
+        assert_eq!(contents(&log).await, all_sound(kept));
+        append_durably(&log, &entries[1..]).await;
+        log.close().await;
+        assert_eq!(contents(&open(dir.path(), SMALL_SEGMENTS)).await, all_sound(&entries));
+    });
+}

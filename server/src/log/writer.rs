@@ -253,6 +253,8 @@ impl Writer {
         if end_index >= LogId::next_index(self.durable) {
             return Ok(());
         }
+        self.meta.cutting_after = last;
+        self.save_meta()?;
         // Or the next start would take the dropped entries for lost ones.
         self.set_durable(last)?;
         self.shared.watermark.sync()?;
@@ -281,6 +283,8 @@ impl Writer {
             }
         }
         self.start_segment()?;
+        self.meta.cutting_after = None;
+        self.save_meta()?;
         self.shared.progress.send_modify(|progress| progress.durable_end = end_index);
         Ok(())
     }

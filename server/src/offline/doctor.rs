@@ -132,7 +132,7 @@ pub(super) fn examine(dir: &DataDir) -> Result<(Diagnosis, Salvage)> {
         );
         faults.push(Fault { path, description });
     }
-    let salvage = survey.finish(&log.boundaries)?;
+    let salvage = survey.finish(&log.boundaries, log.indexes.end)?;
     let diagnosis = Diagnosis {
         node_id: id_text(identity.node_id),
         cluster_id: Some(identity.cluster_id).filter(|id| *id != 0).map(id_text),

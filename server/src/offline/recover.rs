@@ -13,8 +13,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::log::{Entry, Kind};
 use crate::node::proposal;
-use crate::pb::{GroupRef, LogId, Place, SeekGroup, Trim, UpdateStream, Vote};
-use crate::pb::{command, id_text, place};
+use crate::pb::{LogId, Trim, Vote, command, id_text};
 use crate::repair::amend;
 use crate::store::{Index, checkpoint};
 
@@ -75,7 +74,9 @@ impl Recovery {
         let members = salvage.machine.applied.membership.as_ref();
         let known = members.and_then(|members| members.addresses.get(&host.id).cloned());
         let alone = founders([(host.id, known.unwrap_or_else(|| host.config.listen.clone()))]);
-        let commands = repeated_trims(&salvage).into_iter();
+        // The groups stay where they are: one that is behind is told so, and never jumps.
+        let trims = salvage.trims.into_iter().map(|trim| Trim { streams: vec![trim] });
+        let commands = trims.map(command::Kind::Trim);
         let commands = commands.map(|kind| (Kind::Command, proposal(0, kind, Vec::new()).body));
         let bodies = [(Kind::Membership, alone.encode_to_vec().into())].into_iter().chain(commands);
         let entry = |(index, (kind, body))| Entry {
@@ -120,31 +121,4 @@ fn open_as_of(
         host.store.index.forget_after(&machine.state, machine.end_index())?;
     }
     Ok(host)
-}
-
-/// Commands that trim again what is gone from the disk, and move the groups past it.
-fn repeated_trims(salvage: &Salvage) -> Vec<command::Kind> {
-    let mut commands = Vec::new();
-    for trim in &salvage.trims {
-        let Some(stream) = salvage.machine.state.streams.get(&trim.stream_ref().name) else {
-            continue;
-        };
-        let set_drop_oldest = |drop_oldest| {
-            let update = UpdateStream { stream: trim.stream.clone(), ..UpdateStream::default() };
-            command::Kind::UpdateStream(UpdateStream { drop_oldest: Some(drop_oldest), ..update })
-        };
-        for (name, _) in stream.groups.iter().filter(|(_, group)| group.offset < trim.to_offset) {
-            commands.push(command::Kind::SeekGroup(SeekGroup {
-                group: Some(GroupRef { stream: trim.stream.clone(), name: name.clone() }),
-                to: Some(Place { place: Some(place::Place::Offset(trim.to_offset)) }),
-            }));
-        }
-        // A stream with no group allows a trim in no other way.
-        commands.extend([
-            set_drop_oldest(true),
-            command::Kind::Trim(Trim { streams: vec![trim.clone()] }),
-            set_drop_oldest(stream.drop_oldest),
-        ]);
-    }
-    commands
 }

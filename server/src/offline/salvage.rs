@@ -105,8 +105,8 @@ impl Survey {
         runs.push(Freed { start_offset, end_offset: row.end_offset, end_bytes: row.end_bytes });
     }
 
-    /// `boundaries` are the ids that the segments' headers give.
-    pub fn finish(mut self, boundaries: &[LogId]) -> Result<Salvage> {
+    /// `boundaries` are the ids that the segments' headers give, and the log ends at `end_index`.
+    pub fn finish(mut self, boundaries: &[LogId], end_index: u64) -> Result<Salvage> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.gaps.push((self.known, None));
         let can_start = self.gaps.iter().all(|gap| self.is_harmless(*gap, boundaries));
@@ -115,12 +115,22 @@ impl Survey {
         let needs_index = further.is_some();
         let machine = further.unwrap_or(self.from_snapshot);
 
+        // With every trim kept, a stub that is left stands for a damaged batch, not a freed one.
+        if machine.end_index() >= end_index {
+            self.freed.clear();
+        }
         let trims = machine.state.streams.iter().filter_map(|(name, stream)| {
             let runs = self.freed.get(&stream.number)?;
             let at_start = runs.iter().rfind(|run| run.start_offset <= stream.start_offset)?;
             let &Freed { end_offset: to_offset, end_bytes: to_bytes, .. } = at_start;
             let wanted = Some(StreamRef { name: name.clone(), number: stream.number });
-            let trim = StreamTrim { stream: wanted, to_offset, to_bytes, drop_unread: true };
+            let trim = StreamTrim {
+                stream: wanted,
+                to_offset,
+                to_bytes,
+                drop_unread: false,
+                already_gone: true,
+            };
             (stream.start_offset < to_offset && to_offset <= stream.end_offset).then_some(trim)
         });
         Ok(Salvage { trims: trims.collect(), machine, needs_index })

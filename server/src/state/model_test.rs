@@ -285,6 +285,7 @@ impl Generator {
                 let drop_unread = self.rng.random();
                 Kind::Trim(Trim {
                     streams: vec![StreamTrim {
+                        already_gone: false,
                         stream: named(stream),
                         to_offset: offset,
                         to_bytes,

@@ -79,7 +79,7 @@ impl State {
     /// is void. Returns whether it took effect.
     pub(super) fn trim(&mut self, trim: &StreamTrim) -> bool {
         let Ok(stream) = self.stream_mut(trim.stream_ref()) else { return false };
-        let limit = if trim.drop_unread && stream.drop_oldest {
+        let limit = if trim.already_gone || (trim.drop_unread && stream.drop_oldest) {
             stream.end_offset
         } else {
             stream.consumed_end()

@@ -94,6 +94,7 @@ impl Plan {
             last = reaching.filter(|row| row.end_offset <= limit).or(short).or(last);
         }
         Ok(last.map(|row| StreamTrim {
+            already_gone: false,
             stream: Some(self.stream.clone()),
             to_offset: row.end_offset,
             to_bytes: row.end_bytes,
