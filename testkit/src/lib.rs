@@ -21,6 +21,7 @@
 mod address;
 mod cli;
 mod cluster;
+mod data;
 mod node;
 mod postgres;
 mod turn;
@@ -29,9 +30,10 @@ mod wait;
 pub use address::Address;
 pub use cli::{Cli, Output, Running};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use data::{create_trimming_stream, files_under, noise};
 pub use node::Node;
 pub use postgres::{
     Bank, Case, Difference, Postgres, PostgresBuilder, assert_mirrored, differences,
 };
 pub use rustix::process::Signal;
-pub use wait::{DEADLINE, eventually, eventually_within, until, within};
+pub use wait::{DEADLINE, eventually, eventually_within, throughout, until, within};

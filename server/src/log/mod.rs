@@ -7,7 +7,8 @@
 //! - The newest entries are also in memory, in the *tail*, and one leaves it only once it is
 //!   durable. Replication, applying and readers that keep up never touch the disk.
 //! - A torn end is cut at start-up. Damage to what was once durable is never cut, or the node would
-//!   vote having forgotten what it acknowledged: it stays in place until it is repaired.
+//!   vote having forgotten what it acknowledged: it stays in place until it is repaired, or
+//!   a peer shows that it is not needed.
 //! - Memory does not grow with the backlog, beyond a few words for each segment.
 
 mod entry;
@@ -126,8 +127,10 @@ impl Log {
         disk: Arc<Disk>,
         known_durable: Option<LogId>,
     ) -> Result<Self> {
-        let meta = read_meta(dir)?;
-        if file::lacks_a_copy(&dir.join(META_FILE))? {
+        let mut meta = read_meta(dir)?;
+        let cut = meta.cutting_after.take();
+        cut.map(|last| recovery::finish_cut(dir, last)).transpose()?;
+        if cut.is_some() || file::lacks_a_copy(&dir.join(META_FILE))? {
             file::write_vital(&dir.join(META_FILE), META_MAGIC, &meta)?;
         }
         let recovered = recovery::recover(dir, meta.purged, known_durable)?;
@@ -287,7 +290,7 @@ impl Log {
                 return Ok(());
             }
             inner.purged = Some(through);
-            if through.index >= inner.indexes().end {
+            if through.index + 1 >= inner.indexes().end {
                 inner.last = Some(through);
             }
             inner.evict_while(|entry, _| entry.id.index <= through.index);
@@ -304,6 +307,15 @@ impl Log {
             }
         });
         Ok(())
+    }
+
+    /// Durably extends the log through `last`, with entries that are lost until they are repaired.
+    /// Nothing may be appended meanwhile.
+    pub async fn skip_to(&self, last: LogId) -> Result<()> {
+        if last.index < self.indexes().end {
+            return Ok(());
+        }
+        self.edit(Edit::Skip(last)).await
     }
 
     /// Seals the active segment, so that it can be purged or rewritten.
