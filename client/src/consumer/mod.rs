@@ -16,7 +16,7 @@ use self::lease::Lease;
 pub use self::options::ConsumerOptions;
 use crate::producer::check_group_commit;
 use crate::transport::{Call, rpc};
-use crate::{Client, Error, Event, Place, Reader, Result};
+use crate::{Client, Error, Event, Place, ReadOptions, Reader, Result};
 
 impl Client {
     /// Takes a group, fencing its previous holder, and reads from its offset.
@@ -29,19 +29,12 @@ impl Client {
         options: ConsumerOptions,
     ) -> Result<Consumer> {
         let lease = Lease::acquire(self, stream, group, &options).await?;
-        let request = ReadRequest {
-            stream: stream.into(),
-            stream_id: lease.group.stream_id.clone(),
-            group: group.into(),
-            generation: lease.group.generation,
-            ..ReadRequest::default()
-        };
         let committed_offset = lease.group.offset;
-        match Reader::open(self, request, options.read.from(Place::Offset(committed_offset))).await
-        {
+        match read(self, &lease.group, options.read.clone(), committed_offset).await {
             Ok(reader) => Ok(Consumer {
                 client: self.clone(),
                 reader,
+                options: options.read,
                 lease,
                 committed_offset,
                 unsettled: None,
@@ -55,6 +48,22 @@ impl Client {
     }
 }
 
+async fn read(
+    client: &Client,
+    group: &GroupInfo,
+    options: ReadOptions,
+    from: u64,
+) -> Result<Reader> {
+    let request = ReadRequest {
+        stream: group.stream.clone(),
+        stream_id: group.stream_id.clone(),
+        group: group.name.clone(),
+        generation: group.generation,
+        ..ReadRequest::default()
+    };
+    Reader::open(client, request, options.from(Place::Offset(from))).await
+}
+
 /// Reads as the one holder of a group, like a [`Reader`]. Reading commits nothing.
 ///
 /// The lease is renewed in the background. Once the group is taken over, moved or removed, the
@@ -63,6 +72,7 @@ impl Client {
 pub struct Consumer {
     client: Client,
     reader: Reader,
+    options: ReadOptions,
     lease: Lease,
     committed_offset: u64,
     /// A commit that was cancelled or not answered, and so may or may not have moved the group.
@@ -90,6 +100,13 @@ impl Consumer {
     /// Where the last commit that succeeded or was staged ends.
     pub fn committed_offset(&self) -> u64 {
         self.committed_offset
+    }
+
+    /// Starts the read afresh at `offset`, for a sink that keeps its offset in its target. The group
+    /// does not move, so records before its offset may be trimmed meanwhile, which fails the read.
+    pub async fn read_from(&mut self, offset: u64) -> Result<()> {
+        self.reader = read(&self.client, &self.lease.group, self.options.clone(), offset).await?;
+        Ok(())
     }
 
     /// Moves the group forward to `to_offset`, and clears its state.

@@ -64,7 +64,8 @@ impl Dispatcher {
         let mut errands = std::mem::take(&mut self.errands);
         let mut given = Vec::new();
         for (id, pending) in &mut errands {
-            if pending.result.is_none() && self.goes_to(pending, worker_id) {
+            let is_due = pending.result.is_none() && self.obstacle(&pending.errand).is_none();
+            if is_due && self.goes_to(pending, worker_id) {
                 worker_id.clone_into(&mut pending.worker);
                 given.push(if known.contains(id) {
                     Errand { id: id.clone(), ..Errand::default() }

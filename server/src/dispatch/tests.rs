@@ -139,3 +139,15 @@ fn an_errand_goes_to_one_worker_that_suits_it() {
     let refusal = bench.dispatcher().ask(&clean_up).unwrap().unwrap();
     assert!(refusal.problems[0].message.contains("not paused"));
 }
+
+#[test]
+fn a_clean_up_is_called_off_when_its_task_is_resumed() {
+    let mut bench = Bench::new();
+    bench.pipeline.paused = true;
+    let (pipeline, kind) = (Some(bench.pipeline.clone()), ErrandKind::CleanUp.into());
+    let errand = Errand { id: "e".into(), pipeline, task: "a".into(), kind, offset: 0 };
+    assert_eq!(bench.dispatcher().ask(&errand), Ok(None));
+    assert_eq!(bench.sync("x", &[]).errands.len(), 1);
+    (bench.pipeline.paused, bench.revision) = (false, 2);
+    assert!(bench.sync("x", &[]).errands.is_empty());
+}

@@ -159,6 +159,7 @@ impl State {
     pub(super) fn check_commit(&self, commit: &GroupCommit) -> Outcome<usize> {
         let wanted = commit.group_ref();
         let (stream, group) = self.held_group(wanted, commit.generation)?;
+        self.check_is_sinks_own(commit)?;
         let (from, to) = (commit.from_offset, commit.to_offset);
         // A commit that changed the state alone could not be told from a delayed copy of itself.
         if to < from || (to == from && !commit.state.is_empty()) {

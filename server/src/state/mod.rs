@@ -108,7 +108,10 @@ impl State {
             Kind::AcquireGroup(acquire) => self.acquire_group(acquire, effects),
             Kind::ReleaseGroup(release) => self.release_group(&release, effects).map(|()| 0),
             Kind::OpenProducer(open) => self.open_producer(index, open),
-            Kind::DeleteProducer(delete) => self.delete_producer(&delete).map(|()| 0),
+            Kind::DeleteProducer(delete) => {
+                self.check_not_a_tasks(&delete.name)?;
+                self.delete_producer(&delete).map(|()| 0)
+            }
             Kind::AbortTransaction(abort) => Ok(self.abort_if_unchanged(&abort).into()),
             Kind::PutPipeline(put) => self.put_pipeline(put, effects),
             Kind::DeletePipeline(delete) => self.delete_pipeline(&delete.name, effects).map(|()| 0),

@@ -9,7 +9,8 @@ use forebay_proto::v1::Reason;
 
 use super::{Effect, MAX_GROUPS, MAX_PIPELINES, Outcome, detached};
 use crate::pb::{
-    CreateGroup, DeleteProducer, GroupRef, Pipeline, Place, PutPipeline, State, StreamRef, place,
+    CreateGroup, DeleteProducer, GroupCommit, GroupRef, Pipeline, Place, PutPipeline, State,
+    StreamRef, place,
 };
 
 impl State {
@@ -27,9 +28,37 @@ impl State {
             (Some(pipeline), Some(group)) if pipeline.sinks.contains(group) => {
                 format!("group {group:?} is a sink of pipeline {stream:?}; remove the sink")
             }
-            _ => return Ok(()),
+            _ => return self.check_not_a_tasks(stream),
         };
         Err(ApiError::new(Reason::OwnedByPipeline, message))
+    }
+
+    /// Refuses the removal of a stream or producer that a task keeps.
+    pub(super) fn check_not_a_tasks(&self, name: &str) -> Outcome<()> {
+        let mut parts = name.split('.').skip(1);
+        let Some((pipeline, task)) = parts.next().zip(parts.next()) else { return Ok(()) };
+        let has_task =
+            |it: &Pipeline| task == SOURCE_TASK || it.sinks.iter().any(|sink| sink == task);
+        if name.starts_with(&task_prefix(pipeline, task))
+            && self.pipelines.get(pipeline).is_some_and(has_task)
+        {
+            let message =
+                format!("{name:?} belongs to pipeline {pipeline:?}, and goes with its task");
+            return Err(ApiError::new(Reason::OwnedByPipeline, message));
+        }
+        Ok(())
+    }
+
+    /// A sink always commits with its progress. Any other reader would make it skip records.
+    pub(super) fn check_is_sinks_own(&self, commit: &GroupCommit) -> Outcome<()> {
+        let wanted = commit.group_ref();
+        let pipeline = self.pipelines.get(&wanted.stream_ref().name);
+        if commit.state.is_empty() && pipeline.is_some_and(|it| it.sinks.contains(&wanted.name)) {
+            let message =
+                format!("{wanted} is a sink's; read with a group of your own, or with none");
+            return Err(ApiError::new(Reason::OwnedByPipeline, message));
+        }
+        Ok(())
     }
 
     /// Returns the new revision.

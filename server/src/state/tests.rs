@@ -189,13 +189,26 @@ fn put(name: &str, if_revision: u64, sinks: &[(&str, bool)]) -> Kind {
 }
 
 #[test]
-fn a_refused_put_of_a_pipeline_changes_nothing() {
+fn what_a_pipeline_refuses_changes_nothing() {
     let mut bench = Bench::new(0);
     assert_eq!(bench.run(put("p", 0, &[("old", false)])), Ok(Reply::Done(1)));
     let users = CreateGroup { group: group_of("p", "users"), ..CreateGroup::default() };
     bench.run(Kind::CreateGroup(users)).unwrap();
+    let (own, old) = ("_forebay.p.old.own", group_of("p", "old"));
+    bench
+        .run(Kind::AcquireGroup(AcquireGroup { group: old.clone(), ..Default::default() }))
+        .unwrap();
     let before = bench.state.clone();
     for (command, reason) in [
+        (
+            Kind::CommitGroup(GroupCommit { group: old, generation: 1, ..Default::default() }),
+            Reason::OwnedByPipeline,
+        ),
+        (Kind::DeleteStream(named(own).unwrap()), Reason::OwnedByPipeline),
+        (
+            Kind::DeleteProducer(DeleteProducer { name: own.into(), if_next_sequence: None }),
+            Reason::OwnedByPipeline,
+        ),
         (put("s", 0, &[]), Reason::AlreadyExists),
         (put("p", 0, &[]), Reason::AlreadyExists),
         (put("p", 2, &[]), Reason::CommitConflict),

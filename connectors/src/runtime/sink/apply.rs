@@ -201,7 +201,7 @@ impl<'a> Applier<'a> {
         } else if handle.is_some() {
             return Err(Error::stop("a sink that commits in two phases cannot replay changes"));
         }
-        (self.group_offset, self.record_at) = (self.progress.offset, None);
+        (self.group_offset, self.record_at) = (self.group_offset.max(self.progress.offset), None);
         Ok(())
     }
 

@@ -19,8 +19,6 @@ const BATCH_BYTES: u64 = 4 * 1024 * 1024;
 
 pub(super) struct Rules {
     pub spec: v1::Sink,
-    /// The target has what comes before it.
-    pub from_offset: u64,
     /// Skip all until a record names this sink.
     pub awaits_copy: bool,
     /// End a batch with the transaction that ends here, and have it committed.
@@ -59,10 +57,10 @@ impl Feed {
     pub fn start(consumer: Consumer, tables: Tables, rules: Rules) -> Self {
         let ((pass_on, batches), (commits, to_commit)) = (mpsc::channel(1), mpsc::channel(1));
         let feeder = Feeder {
+            transaction_start: consumer.next_offset(),
             consumer,
             tables,
             limiter: Limiter::new(rules.spec.limit),
-            transaction_start: rules.from_offset,
             rules,
             batch: Batch::default(),
             held_until: None,
@@ -146,8 +144,8 @@ impl Feeder {
 
     async fn take(&mut self, event: Event) -> Result<()> {
         let record = match event {
-            Event::Record(record) if record.offset >= self.rules.from_offset => record,
-            Event::TransactionEnd { next_offset } if next_offset > self.rules.from_offset => {
+            Event::Record(record) => record,
+            Event::TransactionEnd { next_offset } => {
                 self.transaction_start = next_offset;
                 // The first commit is what tells a later run that the wait for the copy is over.
                 if !self.rules.awaits_copy {
@@ -156,7 +154,6 @@ impl Feeder {
                 }
                 return Ok(());
             }
-            _ => return Ok(()),
         };
         let bytes = record.value.len() as u64;
         let delivery = Delivery::decode(record, &mut self.tables).await?;

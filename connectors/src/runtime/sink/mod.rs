@@ -12,13 +12,13 @@ mod resume;
 
 use std::convert::Infallible;
 
-use forebay_client::{ConsumerOptions, Place};
+use forebay_client::{ConsumerOptions, Reason};
 use tokio::sync::mpsc;
 
 use self::apply::Applier;
 use self::feed::{Feed, Rules};
 use self::parking::Parking;
-use self::resume::{Recorded, Resume};
+use self::resume::Recorded;
 use super::task::{Context, Request};
 use crate::sink::{Holder, Sink};
 use crate::v1::{SinkStart, TaskState};
@@ -71,7 +71,7 @@ async fn open<'a>(
         let consumer = client.consumer(stream, &spec.name, options).await?;
         Ok((consumer, Parking::fence(task, spec).await?))
     };
-    let (consumer, parked_writer) = task.take_over(fence).await?;
+    let (mut consumer, parked_writer) = task.take_over(fence).await?;
     let group = consumer.info().clone();
     let Recorded { progress: recorded, handle } = Recorded::of(&group)?;
     let holder = Holder {
@@ -83,17 +83,23 @@ async fn open<'a>(
     };
     let (mut session, stored) = sink.open(holder).await?;
 
-    let progress = match resume::decide(&group, recorded.as_ref(), stored.as_ref())? {
-        Resume::At(progress) => progress,
-        Resume::Rewind { offset } => {
-            tracing::warn!(offset, "the target has gone back, and the sink follows it");
-            let seek = client.seek_group(stream, &spec.name, Place::Offset(offset)).await;
-            let fault =
-                format!("the target has gone back to offset {offset}, so it needs a new copy");
-            seek.map_err(|error| Error::from(error).context(fault))?;
-            return Err(Ended::Again { commit_at: None });
+    let mut progress = resume::decide(&group, recorded.as_ref(), stored.as_ref())?;
+    if progress.offset != group.offset {
+        let lost = format!("the target is at offset {}, and needs a new copy", progress.offset);
+        consumer.read_from(progress.offset).await.map_err(|error| match error.reason() {
+            Some(Reason::OffsetTrimmed) => resume::stop(&group, lost),
+            _ => error.into(),
+        })?;
+    }
+    let mut parking = Parking::new(task, spec, parked_writer);
+    let replayed = parking.nearest_kept(progress.replayed).await?;
+    if progress.replayed != replayed {
+        if stored.as_ref() == Some(&progress) {
+            let lost = "the target has lost changes that were replayed to it, and they are gone";
+            return Err(resume::stop(&group, lost).into());
         }
-    };
+        progress.replayed = replayed;
+    }
     if let Some(stored) = stored.as_ref().filter(|stored| **stored != progress) {
         if (&stored.stream_id, stored.offset) != (&progress.stream_id, progress.offset) {
             session.jump().await?;
@@ -103,12 +109,11 @@ async fn open<'a>(
 
     let is_new = stored.is_none() && group.seek_count == 0;
     let rules = Rules {
-        from_offset: progress.offset,
         awaits_copy: is_new && spec.start() == SinkStart::Copy,
         commit_at,
         spec: spec.clone(),
     };
-    let parking = Parking::load(task, spec, parked_writer, progress.replayed).await?;
+    parking.forget_before(progress.replayed).await?;
     // One that has stopped is likely to stop again, so it first has to get a transaction through.
     if !task.reporter.is(TaskState::Stopped) || progress.offset == group.offset + group.lag {
         task.reporter.running();

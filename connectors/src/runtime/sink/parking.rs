@@ -56,13 +56,9 @@ impl<'a> Parking<'a> {
         Ok(Some(client.producer(ProducerOptions::named(task.own_name("writer"))).await?))
     }
 
-    pub async fn load(
-        task: &'a Context,
-        spec: &v1::Sink,
-        producer: Option<Producer>,
-        replayed: u64,
-    ) -> Result<Self> {
-        let mut parking = Self {
+    /// It knows what is parked only after [`forget_before`](Self::forget_before).
+    pub fn new(task: &'a Context, spec: &v1::Sink, producer: Option<Producer>) -> Self {
+        Self {
             task,
             stream: task.own_name(STREAM),
             producer,
@@ -70,11 +66,16 @@ impl<'a> Parking<'a> {
             asked: spec.park_offsets.iter().copied().collect(),
             tables: Tables::new(task.client().clone(), &task.pipeline.name),
             ledger: Ledger::default(),
-        };
-        if parking.producer.is_some() {
-            parking.forget_before(replayed).await?;
         }
-        Ok(parking)
+    }
+
+    /// The offset nearest to `replayed` that the stream of parked changes has.
+    pub async fn nearest_kept(&self, replayed: u64) -> Result<u64> {
+        if self.producer.is_none() {
+            return Ok(0);
+        }
+        let stream = self.task.client().stream(&self.stream).await?;
+        Ok(replayed.max(stream.start_offset).min(stream.end_offset))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -93,13 +94,7 @@ impl<'a> Parking<'a> {
         }
         let mut passed = Vec::with_capacity(deliveries.len());
         for delivery in deliveries {
-            let is_asked = self.asked.contains(&delivery.offset);
-            if is_asked && !can_park(&delivery) {
-                return Err(delivery.refused(
-                    "only a row can be parked, and not one that is copied into a table with no key; \
-                     mend the target instead",
-                ));
-            }
+            let is_asked = self.asked.contains(&delivery.offset) && can_park(&delivery);
             let is_there = self.ledger.offsets.contains(&delivery.offset);
             let is_new = !is_there && (is_asked || self.ledger.concerns(&delivery));
             if is_new {
@@ -120,10 +115,8 @@ impl<'a> Parking<'a> {
         Ok(())
     }
 
-    /// The parked changes from this offset of their stream, or from the nearest that it has.
+    /// The parked changes from this offset of their stream.
     pub async fn read(&self, from: u64) -> Result<Reader> {
-        let stream = self.task.client().stream(&self.stream).await?;
-        let from = from.max(stream.start_offset).min(stream.end_offset);
         let options = ReadOptions::default().from(Place::Offset(from));
         Ok(self.task.client().read(&self.stream, options).await?)
     }
@@ -149,6 +142,9 @@ impl<'a> Parking<'a> {
 
     /// Lets go of the changes before this offset of their stream, and reads the rest anew.
     pub async fn forget_before(&mut self, replayed: u64) -> Result<()> {
+        if self.producer.is_none() {
+            return Ok(());
+        }
         let (client, mut reader) = (self.task.client(), self.read(replayed).await?);
         if client.group(&self.stream, GROUP).await?.offset != reader.next_offset() {
             client.seek_group(&self.stream, GROUP, Place::Offset(reader.next_offset())).await?;

@@ -24,27 +24,18 @@ impl Recorded {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub(super) enum Resume {
-    At(Progress),
-    /// The target has lost commits, as in a restore or a failover. The group must go back first.
-    Rewind {
-        offset: u64,
-    },
-}
-
 /// `recorded` is what the group last noted of the target, and `stored` what the target says now.
 pub(super) fn decide(
     group: &GroupInfo,
     recorded: Option<&Progress>,
     stored: Option<&Progress>,
-) -> Result<Resume> {
-    let at_group = Resume::At(Progress {
+) -> Result<Progress> {
+    let at_group = Progress {
         stream_id: group.stream_id.clone(),
         offset: group.offset,
         seek_count: group.seek_count,
         replayed: stored.map_or(0, |stored| stored.replayed),
-    });
+    };
     let is_seek_new = recorded.is_none_or(|recorded| recorded.seek_count != group.seek_count);
     let fault = match stored {
         None if is_seek_new => return Ok(at_group),
@@ -60,16 +51,19 @@ pub(super) fn decide(
         Some(stored) if stored.offset > group.offset + group.lag => {
             format!("the target is at offset {}, past the stream's end", stored.offset)
         }
-        Some(stored) if stored.offset < group.offset => {
-            return Ok(Resume::Rewind { offset: stored.offset });
-        }
-        Some(stored) => return Ok(Resume::At(stored.clone())),
+        // It may be behind the group too, as after a restore or a failover.
+        Some(stored) => return Ok(stored.clone()),
     };
+    Err(stop(group, fault))
+}
+
+/// For a sink that cannot go on where its target is.
+pub(super) fn stop(group: &GroupInfo, fault: impl std::fmt::Display) -> Error {
     let (pipeline, sink) = (&group.stream, &group.name);
-    Err(Error::stop(format!(
+    Error::stop(format!(
         "{fault}; say where to go on with `forebay group seek {pipeline} {sink}`, and if changes \
          are missing, run `forebay pipeline recopy {pipeline} --sink {sink}`"
-    )))
+    ))
 }
 
 #[cfg(test)]
@@ -89,7 +83,7 @@ mod tests {
             seek_count: 1,
             ..GroupInfo::default()
         };
-        let goes_on = |offset| Ok(Resume::At(at("s", offset, 1).unwrap()));
+        let goes_on = |offset| Ok(at("s", offset, 1).unwrap());
         let (noted, before_seek) = (at("s", 10, 1), at("s", 15, 0));
         for (recorded, stored, expected) in [
             (&None, None, goes_on(10)),
@@ -98,7 +92,7 @@ mod tests {
             (&before_seek, at("s", 11, 1), goes_on(11)),
             (&before_seek, at("old", 15, 0), goes_on(10)),
             (&before_seek, None, goes_on(10)),
-            (&noted, at("s", 4, 1), Ok(Resume::Rewind { offset: 4 })),
+            (&noted, at("s", 4, 1), goes_on(4)),
             (&noted, None, Err("no record")),
             (&noted, at("old", 12, 1), Err("another stream")),
             (&noted, at("s", 4, 0), Err("before a seek")),
