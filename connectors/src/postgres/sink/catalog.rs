@@ -3,7 +3,7 @@
 use super::link::Link;
 use crate::postgres::sql;
 use crate::v1::TableName;
-use crate::{Error, Result};
+use crate::{Error, Result, Table};
 
 const RELATION_SQL: &str = "
     SELECT c.relkind::text, has_table_privilege(c.oid, 'TRUNCATE'),
@@ -114,6 +114,21 @@ impl Relation {
         self.columns.iter().find(|column| column.name == name)
     }
 
+    /// Two URLs may name one database, whose changes would then be captured again without end. A
+    /// physical copy of the source has its ids too, but not its slot or the connection that reads it.
+    pub async fn check_is_not_source(&self, link: &mut Link, table: &Table) -> Result<()> {
+        const SQL: &str = "
+            SELECT to_regclass($1::text)::oid::text = $2 AND current_database() = $3::text AND EXISTS (
+                SELECT FROM pg_replication_slots s LEFT JOIN pg_stat_activity a ON a.pid = active_pid
+                WHERE s.database = current_database()
+                    AND (slot_name::text ^@ '_forebay_' OR application_name ^@ '_forebay_'))";
+        let schema = table.schema();
+        if link.holds(SQL, &[&self.name, &schema.table_id, &schema.database]).await? {
+            return Err(Error::stop("the target is the source's own database; name another"));
+        }
+        Ok(())
+    }
+
     pub async fn has_rows(&self, link: &Link) -> Result<bool> {
         Ok(link.execute_typed(&format!("SELECT FROM {} LIMIT 1", self.own_rows), &[]).await? > 0)
     }
@@ -130,6 +145,7 @@ impl Relation {
         if !self.may_truncate {
             return self.delete_all(link).await;
         }
+        link.settle_constraints().await?;
         link.run(&format!("TRUNCATE {}", self.own_rows)).await
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Link {
     pub grant_sql: String,
     /// As `server_version_num`.
     pub version: i32,
+    /// A COPY has failed as it started, after which the driver mixes up the server's answers.
+    pub is_spoiled: bool,
     in_transaction: bool,
     prepared: HashMap<String, Statement>,
     misses: usize,
@@ -59,7 +61,16 @@ impl Link {
             format!("ALTER ROLE {user} IN DATABASE {name} SET session_replication_role = replica;")
         };
         let (in_transaction, prepared) = (false, HashMap::new());
-        Ok(Self { connection, is_replica, grant_sql, version, in_transaction, prepared, misses: 0 })
+        Ok(Self {
+            connection,
+            is_replica,
+            grant_sql,
+            version,
+            is_spoiled: false,
+            in_transaction,
+            prepared,
+            misses: 0,
+        })
     }
 
     /// Opens a transaction, unless one is open.

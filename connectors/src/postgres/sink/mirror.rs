@@ -13,10 +13,23 @@ use crate::v1::TableName;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
     Copying,
+    /// A seek came during a copy, and may have skipped its end. The copy goes on in a staging table,
+    /// and the table itself is kept current as a tolerant one.
+    Interrupted,
     /// It has the source's rows and no others, so a change that does not fit is refused.
     Exact,
     /// It has had no copy, or changes were skipped or repeated since.
     Tolerant,
+}
+
+impl State {
+    pub fn is_copying(self) -> bool {
+        matches!(self, Self::Copying | Self::Interrupted)
+    }
+
+    pub fn is_tolerant(self) -> bool {
+        matches!(self, Self::Tolerant | Self::Interrupted)
+    }
 }
 
 #[derive(Clone)]
@@ -44,6 +57,7 @@ impl Mirror {
                 name: TableName { namespace: row.get(1), name: row.get(2) },
                 state: match row.get(3) {
                     "copying" => State::Copying,
+                    "interrupted" => State::Interrupted,
                     "tolerant" => State::Tolerant,
                     _ => State::Exact,
                 },
@@ -63,6 +77,7 @@ impl Mirror {
         let Self { table_id, name: TableName { namespace, name }, has_foreign_rows, .. } = self;
         let state = match self.state {
             State::Copying => "copying",
+            State::Interrupted => "interrupted",
             State::Exact => "exact",
             State::Tolerant => "tolerant",
         };

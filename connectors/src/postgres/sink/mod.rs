@@ -3,11 +3,13 @@
 //! Rows, changes of shape and the sink's progress commit together, on one connection.
 //!
 //! - `ledger` fences holders and stores the progress; `mirror` is what it stores of each table.
-//! - `session` takes the changes. Those of whole tables go to `tables`, and on to `reshape`, `types`
-//!   and `enums`. Those of rows go to `rows`, which has `reduce` merge them and `target` word them.
+//! - `session` takes the changes. Those of whole tables go to `tables` and `copies`, and on to
+//!   `reshape`, `types` and `enums`. Those of rows go to `rows`, which has `reduce` merge them and
+//!   `target` word them.
 
 mod catalog;
 mod check;
+mod copies;
 mod enums;
 mod fragments;
 mod ledger;
@@ -104,7 +106,7 @@ impl Sink for PostgresSink {
         let (hold, progress) = Hold::take(&mut link, &self.identity, &holder).await?;
         let (database, settings) = (self.database.clone(), self.settings.clone());
         let owner = Owner { database, application_name: self.application_name(), settings, hold };
-        Ok((Box::new(PostgresSession(Tables::load(link, owner).await?)), progress))
+        Ok((Box::new(PostgresSession::new(Tables::load(link, owner).await?)), progress))
     }
 
     async fn clean_up(&self) -> Result<()> {

@@ -77,17 +77,16 @@ fn with_id(columns: &[Column], id: u32) -> Option<&Column> {
     columns.iter().find(|column| column.id == id)
 }
 
-pub(super) async fn create(link: &mut Link, name: &TableName, table: &Table) -> Result<Shape> {
+pub(super) async fn create(link: &mut Link, name: &TableName, shape: &Shape) -> Result<()> {
     ensure_namespace(link, &name.namespace).await?;
-    let (shape, mut clauses) = (Shape::of(table), Vec::new());
-    for column in table.columns() {
+    let mut clauses = Vec::new();
+    for column in &shape.columns {
         let (name, r#type) = (sql::name(&column.name), type_clause(link, &column.r#type).await?);
         let not_null = if column.not_null { "NOT NULL" } else { "" };
         clauses.push(format!("{name} {type} {not_null} {}", computation(column)?));
     }
     clauses.extend(shape.primary_key());
-    link.run(&format!("CREATE TABLE {} ({})", sql::qualified(name), clauses.join(", "))).await?;
-    Ok(shape)
+    link.run(&format!("CREATE TABLE {} ({})", sql::qualified(name), clauses.join(", "))).await
 }
 
 pub(super) struct Reshape<'a> {

@@ -36,18 +36,17 @@ pub(super) struct Routed<'a> {
     pub is_exact: bool,
 }
 
-/// All changes of one table must have the same `target` and `is_exact`.
+/// All changes for one target must have the same `is_exact`.
 pub(super) async fn write(link: &mut Link, run: &[Routed<'_>]) -> Result<()> {
     let mut parts = Vec::from_iter(Some(run).filter(|run| !run.is_empty()));
     while let Some(part) = parts.pop() {
         link.mark().await?;
         let error = match write_in_bulk(link, part).await {
-            Err(error) if error.kind != ErrorKind::Transient => error,
+            Err(error) if error.kind != ErrorKind::Transient && !link.is_spoiled => error,
             Err(error) => return Err(error),
             Ok(()) => continue,
         };
         tracing::debug!(changes = part.len(), %error, "a bulk write failed");
-        // A COPY that fails as it starts can leave the connection unusable.
         link.undo().await.map_err(|lost| lost.context(error))?;
         if part.len() <= MAX_IN_ORDER {
             write_in_order(link, part).await?;
@@ -210,15 +209,20 @@ fn value<'a>(item: &'a Item, input: Input) -> &'a crate::v1::Value {
     }
 }
 
-fn blame(error: Error, delivery: Option<&Delivery>) -> Error {
+/// Lays an error that will not pass at the change, if it is known.
+pub(super) fn blame(error: Error, delivery: Option<&Delivery>) -> Error {
     match delivery {
         Some(delivery) if error.kind == ErrorKind::Stop => delivery.refused(error),
         _ => error,
     }
 }
 
-async fn copy(link: &Link, target: &Target, items: &[Item<'_>]) -> Result<()> {
-    let mut sink = pin!(link.copy_in::<_, Bytes>(&target.copy_statement()).await?);
+async fn copy(link: &mut Link, target: &Target, items: &[Item<'_>]) -> Result<()> {
+    let started = link.copy_in::<_, Bytes>(&target.copy_statement()).await;
+    link.is_spoiled = started.is_err();
+    let of_table =
+        |error| Error::from(error).context(format_args!("table {}", target.table.subject()));
+    let mut sink = pin!(started.map_err(of_table)?);
     let mut message = BytesMut::with_capacity(2 * COPY_MESSAGE_BYTES);
     for item in items {
         put_copy_row(&mut message, &item.row, &target.written);

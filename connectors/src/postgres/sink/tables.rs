@@ -1,7 +1,4 @@
-//! The life of a table in the target: it is met, copied, changed, emptied and dropped.
-//!
-//! A copy into a table that has rows goes to a staging table, as do the changes that come meanwhile.
-//! Its end replaces the rows in one transaction, so the table keeps its indexes, grants and views.
+//! The life of a table in the target: it is met, changed, emptied and dropped. `copies` has the rest.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,36 +19,35 @@ pub(super) struct Tables {
     pub link: Link,
     pub owner: Owner,
     types: Types,
-    /// By table id, as are `targets`.
-    mirrors: HashMap<String, Mirror>,
-    targets: HashMap<String, (Arc<Target>, State)>,
+    /// By table id, as are `routes`.
+    pub mirrors: HashMap<String, Mirror>,
+    routes: HashMap<String, Routes>,
 }
+
+/// The tables that rows go to, and by the rules of which state. It is one, but for an interrupted copy.
+pub(super) type Routes = Arc<[(Arc<Target>, State)]>;
 
 impl Tables {
     pub async fn load(link: Link, owner: Owner) -> Result<Self> {
         let types = Types::load(&link, &owner.hold.sink_id).await?;
         let mirrors = Mirror::load(&link, &owner.hold.sink_id).await?;
-        Ok(Self { link, owner, types, mirrors, targets: HashMap::new() })
+        Ok(Self { link, owner, types, mirrors, routes: HashMap::new() })
     }
 
     /// Where rows of this schema go, if all is ready for them.
-    pub fn ready(&self, table: &Table) -> Option<(Arc<Target>, State)> {
-        let found = self.targets.get(&table.schema().table_id);
-        found.filter(|(target, _)| target.table.schema_id() == table.schema_id()).cloned()
+    pub fn ready(&self, table: &Table) -> Option<Routes> {
+        let found = self.routes.get(&table.schema().table_id);
+        found.filter(|routes| routes[0].0.table.schema_id() == table.schema_id()).cloned()
     }
 
-    pub async fn prepare(&mut self, table: &Arc<Table>) -> Result<(Arc<Target>, State)> {
+    pub async fn prepare(&mut self, table: &Arc<Table>) -> Result<Routes> {
         let mirror = self.follow(table, Basis::Unannounced).await?;
-        let name = self.written_name(&mirror);
-        let target = Target::new(table, Relation::get(&mut self.link, &name).await?)?;
-        let ready = (Arc::new(target), mirror.state);
-        self.targets.insert(mirror.table_id, ready.clone());
-        Ok(ready)
-    }
-
-    pub async fn create(&mut self, table: &Arc<Table>) -> Result<()> {
-        self.start_afresh(table).await?;
-        self.end_copy(table).await
+        let mut routes = Vec::new();
+        for (name, state) in self.written(&mirror) {
+            let relation = Relation::get(&mut self.link, &name).await?;
+            routes.push((Arc::new(Target::new(table, relation)?), state));
+        }
+        Ok(self.routes.entry(mirror.table_id).insert_entry(routes.into()).get().clone())
     }
 
     pub async fn alter(
@@ -60,6 +56,10 @@ impl Tables {
         table: &Table,
         rewrites_rows: bool,
     ) -> Result<()> {
+        // A table of the user's that no row has reached yet is still as it was before.
+        if !self.mirrors.contains_key(&table.schema().table_id) {
+            self.follow(previous, Basis::Unannounced).await?;
+        }
         // Otherwise the old rows keep their shape, until the copy that follows replaces both.
         if !rewrites_rows {
             self.follow(table, Basis::Announced(previous)).await?;
@@ -70,18 +70,19 @@ impl Tables {
     }
 
     pub async fn truncate(&mut self, table: &Table) -> Result<()> {
-        let mirror = self.follow(table, Basis::Unannounced).await?;
-        if mirror.state == State::Copying && !table.has_key() {
-            return Ok(());
+        let mut mirror = self.follow(table, Basis::Unannounced).await?;
+        for (name, state) in self.written(&mirror) {
+            if state.is_copying() && !table.has_key() {
+                continue;
+            }
+            let relation = Relation::get(&mut self.link, &name).await?;
+            if name == mirror.name {
+                self.check_rows_are_own(&mirror, &relation).await?;
+                mirror.has_foreign_rows = false;
+            }
+            relation.truncate(&self.link).await?;
         }
-        let name = self.written_name(&mirror);
-        let relation = Relation::get(&mut self.link, &name).await?;
-        if mirror.staged.is_none() {
-            self.check_rows_are_own(&mirror, &relation).await?;
-        }
-        relation.truncate(&self.link).await?;
-        let has_foreign_rows = mirror.has_foreign_rows && mirror.staged.is_some();
-        self.save(Mirror { has_foreign_rows, ..mirror }).await
+        self.save(mirror).await
     }
 
     pub async fn drop_table(&mut self, table: &Table) -> Result<()> {
@@ -103,88 +104,26 @@ impl Tables {
         self.forget(&mirror).await
     }
 
-    pub async fn begin_copy(&mut self, table: &Table) -> Result<()> {
-        // After capture is restarted, as on a restored source, a table may be back with another id.
-        let (table_id, name) = (&table.schema().table_id, self.owner.name_of(table));
-        if !self.mirrors.contains_key(table_id)
-            && let Some(mut mirror) = self.holder_of(&name, table)?
-        {
-            self.drop_staging(&mut mirror).await?;
-            self.forget(&mirror).await?;
-            mirror.shape.identify_by_name(table);
-            self.save(Mirror { table_id: table_id.clone(), state: State::Tolerant, ..mirror })
-                .await?;
-        }
-        self.start_afresh(table).await
-    }
-
-    pub async fn end_copy(&mut self, table: &Arc<Table>) -> Result<()> {
-        if self.mirrors.get(&table.schema().table_id).is_none_or(|it| it.state != State::Copying) {
-            return Ok(());
-        }
-        let mut mirror = self.follow(table, Basis::Unannounced).await?;
-        if mirror.staged.is_some() {
-            let relation = Relation::get(&mut self.link, &mirror.name).await?;
-            self.check_rows_are_own(&mirror, &relation).await?;
-            relation.delete_all(&self.link).await?;
-            mirror.shape = self
-                .reshape(&mirror.name, mirror.shape.clone(), table, Basis::Empty, false)
-                .await?;
-            let target = Target::new(table, Relation::get(&mut self.link, &mirror.name).await?)?;
-            let staging = self.written_name(&mirror);
-            let staging = Relation::get(&mut self.link, &staging).await?;
-            self.link.run(&target.fill_statement(&staging)).await?;
-            self.drop_staging(&mut mirror).await?;
-        }
-        self.save(Mirror { state: State::Exact, has_foreign_rows: false, ..mirror }).await
-    }
-
-    /// A copy under way is given up, since its end may have been skipped.
-    pub async fn jump(&mut self) -> Result<()> {
-        let strict = self.mirrors.values().filter(|mirror| mirror.state != State::Tolerant);
-        for mut mirror in strict.cloned().collect::<Vec<_>>() {
-            self.drop_staging(&mut mirror).await?;
-            self.save(Mirror { state: State::Tolerant, ..mirror }).await?;
-        }
-        Ok(())
-    }
-
-    async fn start_afresh(&mut self, table: &Table) -> Result<()> {
-        let found = self.find(table, true).await?;
-        let mut mirror = self.meet(found, table, Basis::Empty).await?;
-        let relation = Relation::get(&mut self.link, &mirror.name).await?;
-        self.check_rows_are_own(&mirror, &relation).await?;
-        let is_partial = mirror.state == State::Copying && mirror.staged.is_none();
-        self.drop_staging(&mut mirror).await?;
-        if is_partial {
-            relation.truncate(&self.link).await?;
-        }
-        if relation.has_rows(&self.link).await? {
-            let staging = self.staging_name(&mirror);
-            mirror.staged = Some(reshape::create(&mut self.link, &staging, table).await?);
-        } else if mirror.shape != Shape::of(table) {
-            mirror.shape = self
-                .reshape(&mirror.name, mirror.shape.clone(), table, Basis::Empty, false)
-                .await?;
-        }
-        self.save(Mirror { state: State::Copying, ..mirror }).await
-    }
-
-    /// Makes the table that rows are written to fit the schema.
-    async fn follow(&mut self, table: &Table, basis: Basis<'_>) -> Result<Mirror> {
+    /// Makes the tables that rows are written to fit the schema.
+    pub async fn follow(&mut self, table: &Table, basis: Basis<'_>) -> Result<Mirror> {
         let found = self.find(table, false).await?;
         let mut mirror = self.meet(found, table, basis).await?;
-        let (name, is_tolerant) = (self.written_name(&mirror), mirror.state == State::Tolerant);
-        let shape = mirror.staged.as_mut().unwrap_or(&mut mirror.shape);
-        if shape.schema_id != table.schema_id() {
-            *shape = self.reshape(&name, shape.clone(), table, basis, is_tolerant).await?;
-            self.save(mirror.clone()).await?;
+        for (name, state) in self.written(&mirror) {
+            let shape =
+                mirror.staged.as_mut().filter(|_| name != mirror.name).unwrap_or(&mut mirror.shape);
+            if shape.schema_id != table.schema_id() {
+                let (link, is_tolerant) = (&mut self.link, state.is_tolerant());
+                *shape = Reshape { link, name: &name, basis, is_tolerant }
+                    .run(shape.clone(), table)
+                    .await?;
+                self.save(mirror.clone()).await?;
+            }
         }
         Ok(mirror)
     }
 
     /// The table's mirror. One whose table is gone is forgotten, if nothing is lost by that.
-    async fn find(&mut self, table: &Table, is_ending: bool) -> Result<Option<Mirror>> {
+    pub async fn find(&mut self, table: &Table, is_ending: bool) -> Result<Option<Mirror>> {
         let Some(mut mirror) = self.mirrors.get(&table.schema().table_id).cloned() else {
             return Ok(None);
         };
@@ -199,7 +138,7 @@ impl Tables {
     }
 
     /// Sees to the types and the name. With no mirror yet, it takes the user's table or makes one.
-    async fn meet(
+    pub async fn meet(
         &mut self,
         found: Option<Mirror>,
         table: &Table,
@@ -213,7 +152,7 @@ impl Tables {
         }
         // The statements of other tables may name a type that has been renamed.
         if self.types.ensure(&mut self.link, &self.owner, table, basis).await? {
-            self.targets.clear();
+            self.routes.clear();
         }
         if let Some(mirror) = found {
             return self.place(mirror, table).await;
@@ -221,8 +160,13 @@ impl Tables {
         let name = self.owner.name_of(table);
         self.make_room(&name, table).await?;
         let (shape, has_foreign_rows) = match Relation::find(&mut self.link, &name).await? {
-            None => (reshape::create(&mut self.link, &name, table).await?, false),
+            None => {
+                let shape = Shape::of(table);
+                reshape::create(&mut self.link, &name, &shape).await?;
+                (shape, false)
+            }
             Some(relation) => {
+                relation.check_is_not_source(&mut self.link, table).await?;
                 let mut shape = Shape { schema_id: String::new(), ..Shape::of(table) };
                 shape.columns.retain(|column| relation.column(&column.name).is_some());
                 (shape, relation.has_rows(&self.link).await?)
@@ -255,7 +199,7 @@ impl Tables {
     /// Moves aside another of this sink's tables that has the name, until its own rename or drop comes.
     async fn make_room(&mut self, name: &TableName, table: &Table) -> Result<()> {
         if self.types.make_room(&mut self.link, &self.owner, name).await? {
-            self.targets.clear();
+            self.routes.clear();
         }
         let Some(mut other) = self.holder_of(name, table)? else { return Ok(()) };
         other.name.name = aside(&name.name, &other.table_id);
@@ -263,7 +207,7 @@ impl Tables {
         self.save(other).await
     }
 
-    fn holder_of(&self, name: &TableName, table: &Table) -> Result<Option<Mirror>> {
+    pub fn holder_of(&self, name: &TableName, table: &Table) -> Result<Option<Mirror>> {
         let holder = self.mirrors.values().find(|other| other.name == *name);
         match holder.map(|other| &other.staged.as_ref().unwrap_or(&other.shape).namespace) {
             Some(namespace)
@@ -279,7 +223,7 @@ impl Tables {
     }
 
     /// The sink destroys no rows that it did not write, unless it is told to.
-    async fn check_rows_are_own(&mut self, mirror: &Mirror, relation: &Relation) -> Result<()> {
+    pub async fn check_rows_are_own(&mut self, mirror: &Mirror, relation: &Relation) -> Result<()> {
         if self.owner.settings.replace_rows {
             return Ok(());
         }
@@ -297,26 +241,22 @@ impl Tables {
         )))
     }
 
-    async fn reshape(
-        &mut self,
-        name: &TableName,
-        old: Shape,
-        table: &Table,
-        basis: Basis<'_>,
-        is_tolerant: bool,
-    ) -> Result<Shape> {
-        Reshape { link: &mut self.link, name, basis, is_tolerant }.run(old, table).await
+    fn written(&self, mirror: &Mirror) -> Vec<(TableName, State)> {
+        let own = mirror.name.clone();
+        match (mirror.state, mirror.staged.is_some()) {
+            (state, false) => vec![(own, state)],
+            (State::Interrupted, true) => {
+                vec![(self.staging_name(mirror), State::Interrupted), (own, State::Tolerant)]
+            }
+            (state, true) => vec![(self.staging_name(mirror), state)],
+        }
     }
 
-    fn written_name(&self, mirror: &Mirror) -> TableName {
-        if mirror.staged.is_some() { self.staging_name(mirror) } else { mirror.name.clone() }
-    }
-
-    fn staging_name(&self, mirror: &Mirror) -> TableName {
+    pub fn staging_name(&self, mirror: &Mirror) -> TableName {
         self.owner.hold.scratch_name("copy", &mirror.table_id)
     }
 
-    async fn drop_staging(&mut self, mirror: &mut Mirror) -> Result<()> {
+    pub async fn drop_staging(&mut self, mirror: &mut Mirror) -> Result<()> {
         if mirror.staged.take().is_none() {
             return Ok(());
         }
@@ -325,15 +265,15 @@ impl Tables {
             .await
     }
 
-    async fn save(&mut self, mirror: Mirror) -> Result<()> {
+    pub async fn save(&mut self, mirror: Mirror) -> Result<()> {
         mirror.save(&mut self.link, &self.owner.hold.sink_id).await?;
-        self.targets.remove(&mirror.table_id);
+        self.routes.remove(&mirror.table_id);
         self.mirrors.insert(mirror.table_id.clone(), mirror);
         Ok(())
     }
 
-    async fn forget(&mut self, mirror: &Mirror) -> Result<()> {
-        self.targets.remove(&mirror.table_id);
+    pub async fn forget(&mut self, mirror: &Mirror) -> Result<()> {
+        self.routes.remove(&mirror.table_id);
         self.mirrors.remove(&mirror.table_id);
         mirror.erase(&mut self.link, &self.owner.hold.sink_id).await
     }

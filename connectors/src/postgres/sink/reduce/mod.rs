@@ -91,7 +91,8 @@ fn unsent(table: &Table, row: &Row) -> impl Iterator<Item = usize> {
     sent_columns(table).filter(|&at| is_unchanged(&row.values[at]))
 }
 
-fn is_whole(table: &Table, row: &Row) -> bool {
+/// Whether the source sent every value that an insert would need.
+pub(crate) fn is_whole(table: &Table, row: &Row) -> bool {
     unsent(table, row).next().is_none()
 }
 
