@@ -1,4 +1,5 @@
 -- A table that loses its key while it is published must still take its owner's updates.
+-- needs an event trigger: nothing else can take the table out of the publication before the next statement.
 CREATE TABLE well_depths (id int PRIMARY KEY, metres int);
 INSERT INTO well_depths VALUES (1, 10), (2, 20);
 -- capture starts
