@@ -4,7 +4,7 @@
 TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 ON_DISK = mkdir -p "$(TARGET_DIR)/tmp" && TMPDIR="$(TARGET_DIR)/tmp"
 
-.PHONY: build demo test planted campaign fuzz lint bench
+.PHONY: build demo demo-postgres bench-postgres test planted campaign fuzz lint bench
 
 # The release binary, target/release/forebay.
 build:
@@ -14,6 +14,18 @@ build:
 demo:
 	@scripts/with rocksdb -- cargo build --locked --workspace --bin forebay --example demo
 	@$(ON_DISK) "$(TARGET_DIR)/debug/examples/demo" "$(TARGET_DIR)/debug/forebay"
+
+# A PostgreSQL mirror whose target goes down, and comes back.
+demo-postgres:
+	@scripts/with rocksdb -- cargo build --locked --workspace --bin forebay --example demo_postgres
+	@$(ON_DISK) scripts/with postgres -- \
+		"$(TARGET_DIR)/debug/examples/demo_postgres" "$(TARGET_DIR)/debug/forebay"
+
+# A pipeline beside built-in replication and Debezium: make bench-postgres ARGS="--workloads bulk"
+bench-postgres:
+	@scripts/with rocksdb -- cargo build --locked --release --workspace --bins
+	@$(ON_DISK) scripts/with postgres debezium -- "$(TARGET_DIR)/release/forebay-bench-postgres" \
+		--binary "$(TARGET_DIR)/release/forebay" $(ARGS)
 
 # Every test. ARGS go to `cargo test`: make test ARGS="--test cluster retries"
 test: planted
@@ -29,7 +41,7 @@ planted:
 # ARGS go to the fault harness: make campaign ARGS="--seeds 1-40 --duration 90s --jobs 2"
 campaign:
 	@scripts/with rocksdb -- cargo build --locked --workspace --bins
-	@scripts/with rocksdb lab -- "$(TARGET_DIR)/debug/forebay-jepsen" campaign \
+	@scripts/with rocksdb lab postgres -- "$(TARGET_DIR)/debug/forebay-jepsen" campaign \
 		--binary "$(TARGET_DIR)/debug/forebay" $(or $(ARGS),--seeds 1-4)
 
 # ARGS are the seconds for each target, and the targets: make fuzz ARGS="600 frame"
