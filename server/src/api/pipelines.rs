@@ -39,8 +39,13 @@ impl Pipelines for Api {
         // Should the stored one change before the command is applied, the revision refuses it.
         let stored =
             dispatcher(&node)?.definition(&pipeline.name).filter(|_| request.revision != 0);
-        complete(&mut pipeline, stored.as_deref())?;
-        check_new_sinks(&pipeline, stored.as_deref())?;
+        let checked = complete(&mut pipeline, stored.as_deref())
+            .and_then(|()| check_new_sinks(&pipeline, stored.as_deref()));
+        if checked.is_err() && stored.is_some() {
+            // The fault may be only that the caller has not seen the stored definition.
+            node.host.store.state().replaced_pipeline(&pipeline.name, request.revision)?;
+        }
+        checked?;
         let starts_at_end = |sink: &v1::Sink| sink.start() != SinkStart::Earliest;
         let put = PutPipeline {
             stream: Some(streams::creation(pipeline.name.clone(), request.stream_config)?),

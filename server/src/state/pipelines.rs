@@ -86,7 +86,7 @@ impl State {
     }
 
     /// The pipeline that a put replaces, which is empty if it creates one.
-    fn replaced_pipeline(&self, name: &str, if_revision: u64) -> Outcome<Pipeline> {
+    pub fn replaced_pipeline(&self, name: &str, if_revision: u64) -> Outcome<Pipeline> {
         if if_revision == 0 {
             if self.pipelines.contains_key(name) || self.streams.contains_key(name) {
                 let what = if self.pipelines.contains_key(name) { "pipeline" } else { "stream" };
