@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use forebay_connectors::manage::{self, Recopy};
+use forebay_connectors::manage::{self, CaughtUp, Recopy};
 
 use super::flags::{Patience, patterns};
 use super::outcome::{follow, tell, tell_left_behind, tell_not_running};
@@ -23,8 +23,10 @@ impl WaitArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
         let Self { name, patience } = self;
         let client = servers.connect().await?;
-        let offset = follow(&client, &name, manage::wait(&client, &name, patience.timeout)).await?;
+        let CaughtUp { offset, warnings } =
+            follow(&client, &name, manage::wait(&client, &name, patience.timeout)).await?;
         note(format!("Pipeline {name:?} has caught up, to offset {offset}."));
+        tell("But note:", &warnings);
         Ok(())
     }
 }

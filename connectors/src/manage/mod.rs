@@ -25,5 +25,5 @@ pub use self::error::{Error, Finding, Findings, Result};
 pub use self::plan::{Change, Plan, plan};
 pub use self::refusals::{Parked, allow_destructive, park, replay};
 pub use self::remove::{remove, remove_sink};
-pub use self::running::{pause, resume, wait};
+pub use self::running::{CaughtUp, pause, resume, wait};
 pub use self::status::{Status, Task, list, status};

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use forebay_client::Client;
-use prost::Message;
 use tokio::time::timeout;
 
 use super::definition::is_file;
@@ -12,7 +11,9 @@ use super::running::{await_revision, explain, paused_finding, see_running};
 use super::status::record_at;
 use super::stored::{Stored, sink_mut};
 use super::{Error, Findings, Result};
-use crate::v1::{Change, ErrandKind, Operation, Pipeline, TaskState};
+use crate::Tables;
+use crate::sink::Delivery;
+use crate::v1::{ErrandKind, Operation, Pipeline, TaskState};
 
 /// How long a worker's report may take to follow its answer to an errand.
 const REPORT_DELAY: Duration = Duration::from_secs(2);
@@ -44,7 +45,7 @@ pub async fn park(
         let message = format!("sink {sink:?} is already past offset {offset}, at {passed}");
         return Err(Error::Inapplicable(message));
     }
-    check_is_row_change(client, name, sink, offset).await?;
+    check_can_park(client, name, sink, offset).await?;
     let add = |pipeline: &mut Pipeline, _: &Stored| {
         let offsets = &mut sink_mut(pipeline, sink)?.park_offsets;
         offsets.retain(|other| *other >= passed && *other != offset);
@@ -84,7 +85,12 @@ async fn get_past(client: &Client, stored: &Stored, sink: &str, offset: u64) -> 
 /// Lets a sink apply the destructive transaction at which it is stopped, and resumes it. Returns the
 /// offset, and the reason if the sink does not run then.
 pub async fn allow_destructive(client: &Client, name: &str, sink: &str) -> Result<(u64, Findings)> {
-    let offset = stopped_at(&Stored::get(client, name).await?, sink)?;
+    let stored = Stored::get(client, name).await?;
+    if !stored.sink(sink)?.stop_at_destructive {
+        let message = format!("sink {sink:?} is not set to stop at destructive changes");
+        return Err(Error::Inapplicable(message));
+    }
+    let offset = stopped_at(&stored, sink)?;
     let allow = |pipeline: &mut Pipeline, _: &Stored| {
         let sink = sink_mut(pipeline, sink)?;
         sink.allow_destructive_through = sink.allow_destructive_through.max(Some(offset));
@@ -132,18 +138,28 @@ fn stopped_at(stored: &Stored, sink: &str) -> Result<u64> {
     })
 }
 
-async fn check_is_row_change(client: &Client, name: &str, sink: &str, offset: u64) -> Result<()> {
+/// The sink would stop at any other change for as long as it is marked.
+async fn check_can_park(client: &Client, name: &str, sink: &str, offset: u64) -> Result<()> {
     use Operation::{CopiedRow, Delete, Insert, RetractedRow, Update};
     let Some(record) = record_at(client, name, offset).await? else {
         return Err(Error::Inapplicable(format!("there is no change at offset {offset} yet")));
     };
-    match Change::decode(record.value).unwrap_or_default().operation() {
-        Insert | Update | Delete | CopiedRow | RetractedRow => Ok(()),
-        other => Err(Error::Inapplicable(format!(
-            "the change at offset {offset} is a {}, and only a row's change can be parked; mend the \
-             target, or let a destructive change pass with `forebay sink resume {name} {sink} \
-             --allow-destructive`",
+    let delivery = Delivery::decode(record, &mut Tables::new(client.clone(), name)).await;
+    let Delivery { change, table, .. } =
+        delivery.map_err(|it| Error::Inapplicable(it.to_string()))?;
+    let has_key = table.is_some_and(|table| table.has_key());
+    let fault = match change.operation() {
+        Insert | Update | Delete => return Ok(()),
+        CopiedRow | RetractedRow if has_key => return Ok(()),
+        CopiedRow | RetractedRow => {
+            "part of the copy of a table with no key, which cannot be parked; mend the target"
+                .into()
+        }
+        other => format!(
+            "a {}, and only a row's change can be parked; mend the target, or let a destructive \
+             change pass with `forebay sink resume {name} {sink} --allow-destructive`",
             other.as_str_name().trim_start_matches("OPERATION_")
-        ))),
-    }
+        ),
+    };
+    Err(Error::Inapplicable(format!("the change at offset {offset} is {fault}")))
 }

@@ -11,12 +11,20 @@ use tokio::time::timeout;
 use super::errand::Errands;
 use super::stored::{Stored, sink_mut};
 use super::{Error, Finding, Findings, Result};
-use crate::v1::{ErrandKind, Pipeline, TaskState};
+use crate::v1::{ErrandKind, Pipeline, TaskReport, TaskState};
 
 /// How long to look on as a task starts, where the operation is done whether it does or not.
 pub(super) const GLANCE: Duration = Duration::from_secs(10);
 /// How long to spend on finding out why time ran out.
 const EXPLANATION_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct CaughtUp {
+    /// Where the stream ended once it had all that the source had committed.
+    pub offset: u64,
+    /// What the tasks warn of, such as a table that is left out.
+    pub warnings: Findings,
+}
 
 /// Pauses a sink, or with none the whole pipeline, and returns once no worker runs it.
 pub async fn pause(
@@ -35,9 +43,9 @@ pub async fn resume(client: &Client, name: &str, sink: Option<&str>) -> Result<F
     see_running(client, &stored, &tasks_of(&stored.pipeline, sink)).await
 }
 
-/// Returns once every sink holds all that the source had committed at the call, with the offset at
-/// which the stream then ended.
-pub async fn wait(client: &Client, name: &str, patience: Duration) -> Result<u64> {
+/// Returns once every sink holds all that the source had committed at the call, so never while
+/// one has parked changes.
+pub async fn wait(client: &Client, name: &str, patience: Duration) -> Result<CaughtUp> {
     let what = "the pipeline did not catch up";
     let waited_for = Mutex::new(vec![SOURCE_TASK.to_owned()]);
     let wait = async {
@@ -58,7 +66,19 @@ pub async fn wait(client: &Client, name: &str, patience: Duration) -> Result<u64
         };
         let offset = catch_up(SOURCE_TASK, 0).await?;
         let sinks: Vec<_> = pipeline.tasks().skip(1).map(|sink| catch_up(sink, offset)).collect();
-        try_join_all(sinks).await.map(|_| offset)
+        try_join_all(sinks).await?;
+
+        // A new leader has no reports at first.
+        *waited_for.lock() = pipeline.tasks().map(str::to_owned).collect();
+        let has_reports = |now: &Stored| {
+            now.pipeline.tasks().all(|it| now.report(it).revision > 0 || now.pipeline.is_paused(it))
+        };
+        let now = Stored::watch(client, name, has_reports).await?;
+        let findings: Findings = pipeline.tasks().map(|task| reservations(&now, task)).collect();
+        if findings.problem_count() > 0 {
+            return Err(Error::Failed { what, findings });
+        }
+        Ok(CaughtUp { offset, warnings: findings })
     };
     match timeout(patience, wait).await {
         Ok(outcome) => outcome,
@@ -68,6 +88,17 @@ pub async fn wait(client: &Client, name: &str, patience: Duration) -> Result<u64
             Err(Error::TimedOut { what, after: patience, findings })
         }
     }
+}
+
+/// What keeps a task that has reached the end from having everything.
+fn reservations(now: &Stored, task: &str) -> Findings {
+    let TaskReport { parked, warnings, .. } = now.report(task);
+    let parked = (parked > 0).then(|| {
+        let replay = format!("forebay sink replay {} {task}", now.pipeline.name);
+        Finding::new(task, format!("it has all but its parked changes ({parked}); run `{replay}`"))
+    });
+    let warn = |message| Finding { is_warning: true, ..Finding::new(task, message) };
+    Findings(parked.into_iter().chain(warnings.into_iter().map(warn)).collect())
 }
 
 pub(super) async fn await_paused(
