@@ -1,5 +1,7 @@
 //! Taking over another tool's slot and publication, and starting without a copy.
 
+use forebay_testkit::{Cli, Postgres};
+
 use crate::support::Stage;
 
 const TABLE: &str = "CREATE TABLE a (id int PRIMARY KEY);";
@@ -32,10 +34,10 @@ async fn an_adopted_slot_is_read_from_the_given_place_and_outlives_the_pipeline(
     stage.start(&url, &args(lsn.trim())).await;
     stage.sql("CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)").await;
     stage.assert_mirrored().await;
-    assert_eq!(
-        stage.story(0).await,
-        ["schema_change a", "insert a", "schema_change b", "insert b"]
-    );
+    assert_eq!(stage.story(0).await, ["insert a", "schema_change b", "insert b"]);
+    assert_eq!(stage.published().await, "a\nb", "nothing of the pipeline's is published");
+    let dump = Cli::new(Postgres::program("pg_dump"), ["--exclude-table=a", &stage.owner_url()]);
+    dump.succeeds().await;
     stage.pipeline("pause", &[]).succeeds().await;
     stage.pipeline("check", &[]).succeeds().await;
 

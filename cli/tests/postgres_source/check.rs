@@ -60,7 +60,7 @@ async fn every_fault_is_listed_at_once_with_sql_that_mends_it() {
 async fn options_that_cannot_work_are_refused_by_name() {
     let stage = Stage::new("options").await;
     for (args, named) in [
-        (&["--from-option", "copy_connections=7"][..], "copy_connections"),
+        (&["--from-option", "copy_connections=6"][..], "copy_connections"),
         (&["--from-option", "slot=Not Plain"], "lower-case"),
         (&["--from-option", "slot=alone"], "`publication`"),
         (&["--start-at", "0/1"], "`slot`"),

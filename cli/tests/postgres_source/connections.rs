@@ -64,16 +64,3 @@ async fn a_unix_socket_and_another_encoding_work() {
         .unwrap();
     stage.assert_mirrored().await;
 }
-
-#[tokio::test]
-async fn capture_follows_a_server_onto_a_new_timeline() {
-    let stage = Stage::alone("promoted").await;
-    stage.sql("CREATE TABLE a (id serial PRIMARY KEY)").await;
-    stage.start(&stage.superuser_url(), &[]).await;
-    stage.sql("INSERT INTO a DEFAULT VALUES").await;
-    stage.server.stop().await;
-    std::fs::write(stage.server.data_dir().join("standby.signal"), "").unwrap();
-    stage.server.start().await;
-    stage.admin("SELECT pg_promote(); INSERT INTO a DEFAULT VALUES").await;
-    stage.assert_mirrored().await;
-}

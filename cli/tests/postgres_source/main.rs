@@ -4,6 +4,7 @@ mod adoption;
 mod check;
 mod connections;
 mod copy;
+mod history;
 mod neighbours;
 mod polling;
 mod selection;

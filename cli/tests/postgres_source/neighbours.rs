@@ -1,5 +1,7 @@
 //! What a pipeline does to the server that it shares with others.
 
+use forebay_testkit::until;
+
 use crate::support::Stage;
 
 #[tokio::test]
@@ -59,10 +61,21 @@ async fn many_tables_take_few_connections() {
     let table =
         |n| format!("CREATE TABLE t{n} (id int PRIMARY KEY); INSERT INTO t{n} VALUES ({n});");
     stage.sql(&(0..150).map(table).collect::<String>()).await;
-    stage.admin("ALTER ROLE many CONNECTION LIMIT 7").await;
-    let args = ["--from-option", "copy_connections=6", "--from-option", "event_trigger=false"];
+    stage.admin("ALTER ROLE many CONNECTION LIMIT 6").await;
+    let args = ["--from-option", "copy_connections=5", "--from-option", "event_trigger=false"];
     stage.start(&stage.owner_url(), &args).await;
     stage.assert_mirrored().await;
     assert!(!stage.server.log().contains("too many connections for role \"many\""));
     stage.until("SELECT count(*) = 2 FROM pg_stat_activity WHERE usename = 'many'").await;
+}
+
+#[tokio::test]
+async fn a_long_read_gives_way_to_ddl() {
+    let stage = Stage::new("yielding").await;
+    stage.sql("CREATE TABLE a AS SELECT generate_series(1, 1000) n; ALTER TABLE a REPLICA IDENTITY FULL").await;
+    stage.create(&stage.owner_url(), &["--copy-rows-per-second", "1"]).succeeds().await;
+    until("a row", async || stage.story(0).await.contains(&"copied_row a".into())).await;
+    stage.sql("ALTER TABLE a ADD m int").await;
+    let begun = async || stage.story(0).await.iter().filter(|it| *it == "copy_begin a").count() > 1;
+    until("the copy to start over", begun).await;
 }

@@ -14,7 +14,7 @@ fn tables(names: &[&str]) -> String {
 async fn what_is_beyond_doubt_needs_no_copy() {
     let stage = Stage::new("certain").await;
     stage.sql(&tables(&["a", "b", "c", "d"])).await;
-    stage.sql("CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE d ADD m mood").await;
+    stage.sql("CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE d ADD m mood; ALTER TABLE b REPLICA IDENTITY FULL").await;
     stage.start(&stage.owner_url(), &[]).await;
     stage.until_status("warnings", "event trigger").await;
     let from = stage.end_offset().await;
@@ -33,8 +33,11 @@ async fn what_is_beyond_doubt_needs_no_copy() {
 #[tokio::test]
 async fn what_no_relation_message_shows_is_found() {
     let stage = Stage::new("hidden").await;
-    stage.sql(&tables(&["replaced", "rewritten", "nullable", "swapped", "republished"])).await;
+    stage
+        .sql(&tables(&["replaced", "rewritten", "nullable", "swapped", "republished", "unkeyed"]))
+        .await;
     let more = "
+        ALTER TABLE unkeyed REPLICA IDENTITY FULL;
         CREATE TYPE grown AS ENUM ('a'); CREATE TYPE traded AS ENUM ('a', 'b');
         CREATE TYPE pair AS (g grown); CREATE TYPE widened AS (x int);
         CREATE TABLE nested (id int PRIMARY KEY, pairs pair[]);
@@ -53,6 +56,7 @@ async fn what_no_relation_message_shows_is_found() {
          ALTER TABLE swapped RENAME x TO n; INSERT INTO swapped VALUES (2, 3);
          ALTER PUBLICATION {publication} DROP TABLE republished; DELETE FROM republished;
          ALTER PUBLICATION {publication} ADD TABLE republished;
+         ALTER TABLE unkeyed DROP CONSTRAINT unkeyed_pkey; INSERT INTO unkeyed TABLE unkeyed;
          ALTER TYPE grown ADD VALUE 'b'; INSERT INTO nested VALUES (1, ARRAY[ROW('b')::pair]);
          ALTER TYPE traded RENAME VALUE 'a' TO 'c'; ALTER TYPE traded RENAME VALUE 'b' TO 'a';
          INSERT INTO labels VALUES (2, 'a');

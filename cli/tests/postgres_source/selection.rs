@@ -43,9 +43,11 @@ async fn an_excluded_column_never_reaches_the_stream() {
     let stream = format!("{:?}", stage.changes(0).await).to_lowercase();
     assert!(!stream.contains("hush") && !stream.contains("secret"), "{stream}");
 
-    stage.sql("ALTER TABLE c RENAME secret TO told").await;
+    stage.sql("ALTER TABLE c RENAME secret TO renamed").await;
     stage.wait().succeeds().await;
-    assert_eq!(stage.in_target("TABLE c").await, "3|hush");
+    stage.sql_unseen("ALTER TABLE c RENAME TO d; INSERT INTO d VALUES (4)").await;
+    stage.wait().succeeds().await;
+    assert_eq!(stage.in_target("TABLE d ORDER BY 1").await, "3\n4");
 }
 
 #[tokio::test]

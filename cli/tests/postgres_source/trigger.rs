@@ -35,6 +35,29 @@ async fn each_statement_has_its_place_and_needs_no_copy() {
 }
 
 #[tokio::test]
+async fn no_row_overtakes_the_ddl_before_it() {
+    let stage = Stage::new("overtaking").await;
+    stage.sql("CREATE TABLE t0 (id int PRIMARY KEY)").await;
+    stage.start(&stage.superuser_url(), &[]).await;
+    let from = stage.end_offset().await;
+    let step = |n: u32| {
+        format!(
+            "DROP TABLE t{}; CREATE TABLE t{n} (id int PRIMARY KEY); INSERT INTO t{n} VALUES (1);
+             SAVEPOINT s; ALTER TABLE t{n} ADD m int; RELEASE s; INSERT INTO t{n} VALUES (2, 2);",
+            n - 1
+        )
+    };
+    stage.sql(&format!("BEGIN; {} COMMIT", (1..=5).map(step).collect::<String>())).await;
+    stage.assert_mirrored().await;
+    let story = stage.story(from).await;
+    let operations: Vec<_> = story.iter().filter_map(|it| it.split(' ').next()).collect();
+    assert_eq!(
+        operations,
+        ["drop_table", "schema_change", "insert", "schema_change", "insert"].repeat(5)
+    );
+}
+
+#[tokio::test]
 async fn a_message_that_the_trigger_did_not_write_is_ignored() {
     let stage = Stage::new("impostor").await;
     stage.sql("CREATE TABLE a (id int PRIMARY KEY)").await;
@@ -47,6 +70,15 @@ async fn a_message_that_the_trigger_did_not_write_is_ignored() {
     assert_eq!(stage.end_offset().await, from);
     let may_read = format!("SELECT has_table_privilege('impostor', '{name}.secret', 'SELECT')");
     assert_eq!(stage.admin(&may_read).await, "f");
+}
+
+#[tokio::test]
+async fn a_schema_that_another_role_made_is_not_used() {
+    let stage = Stage::new("squatter").await;
+    stage.start(&stage.superuser_url(), &[]).await;
+    let name = stage.admin("SELECT pubname FROM pg_publication").await;
+    stage.sql_unseen(&format!("RESET ROLE; ALTER SCHEMA {name} OWNER TO squatter")).await;
+    stage.until_status("last_error", "belongs to another role").await;
 }
 
 #[tokio::test]
@@ -65,7 +97,7 @@ async fn what_happens_while_the_trigger_is_off_or_broken_is_found() {
     stage.sql_unseen(&format!("RESET ROLE; {off} {rewrite} {on} ALTER TABLE a ADD m int")).await;
     stage.assert_mirrored().await;
 
-    stage.admin(&format!("DROP TABLE {name}.secret")).await;
+    stage.admin(&format!("DROP MATERIALIZED VIEW {name}.secret")).await;
     stage.sql(rewrite).await;
     stage.assert_mirrored().await;
 }

@@ -21,7 +21,8 @@ const SERVER: &str = "
         has_function_privilege((SELECT min(oid::int8)::oid FROM pg_proc
             WHERE proname = 'pg_logical_emit_message'), 'EXECUTE'),
         current_setting('max_replication_slots')::int8, (SELECT count(*) FROM pg_replication_slots),
-        current_setting('max_wal_senders')::int8, (SELECT count(*) FROM pg_stat_replication)
+        current_setting('max_wal_senders')::int8, (SELECT count(*) FROM pg_stat_replication),
+        strpos(current_setting('synchronous_standby_names'), '*') > 0
     FROM pg_roles r WHERE r.rolname = current_user";
 
 const ACCESS: &str = "
@@ -48,7 +49,11 @@ impl Problems {
     }
 
     fn warning(&mut self, message: impl Into<String>) {
-        self.0.push(Problem { message: message.into(), fix_sql: String::new(), is_warning: true });
+        self.0.push(Problem {
+            message: message.into(),
+            fix_sql: String::new(),
+            is_warning: true,
+        });
     }
 }
 
@@ -62,7 +67,10 @@ pub(super) async fn check(config: &Config) -> Result<Vec<Problem>> {
 }
 
 async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problems) -> Result<()> {
-    let (user, database) = (sql::name(&config.database.user), sql::name(&config.database.name));
+    let (user, database) = (
+        sql::name(&config.database.user),
+        sql::name(&config.database.name),
+    );
     let row = catalog.client.query_one(SERVER, &[]).await?;
     let is = |at: usize| row.try_get::<_, bool>(at);
     let (is_logical, is_standby, is_superuser) = (is(0)?, is(1)?, is(2)?);
@@ -70,11 +78,20 @@ async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problem
     let count = |at: usize| row.try_get::<_, i64>(at);
     let (max_slots, slots, max_senders, senders) = (count(6)?, count(7)?, count(8)?, count(9)?);
     let found = slot::find(&catalog.client, config, config.slot()).await?;
-    let is_running =
-        found.as_ref().and_then(|slot| slot.reader).is_some_and(|(_, is_ours)| is_ours);
+    let is_running = found
+        .as_ref()
+        .and_then(|slot| slot.reader)
+        .is_some_and(|(_, is_ours)| is_ours);
 
     if is_standby {
         problems.error("the server is a standby; name its primary", "");
+    }
+    if is(10)? {
+        problems.error(
+            "with `*` in synchronous_standby_names the server may take capture for a synchronous \
+             standby, and make commits wait for it; list the standbys by name",
+            "",
+        );
     }
     if !is_logical {
         problems.error(
@@ -97,9 +114,14 @@ async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problem
     }
     if !may_replicate {
         let fix = format!("ALTER ROLE {user} REPLICATION;");
-        problems.error(format!("the role {user} lacks the REPLICATION attribute"), fix);
+        problems.error(
+            format!("the role {user} lacks the REPLICATION attribute"),
+            fix,
+        );
     } else if has_sender && let Err(error) = Wire::connect(&config.database, &config.name).await {
-        problems.0.push(error.context("a replication connection is refused").into());
+        problems
+            .0
+            .push(error.context("a replication connection is refused").into());
     }
     if !may_create && config.adopted_publication.is_none() {
         problems.error(
@@ -108,7 +130,11 @@ async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problem
         );
     }
     if !may_emit {
-        let flush = if catalog.version >= 170_000 { ", boolean" } else { "" };
+        let flush = if catalog.version >= 170_000 {
+            ", boolean"
+        } else {
+            ""
+        };
         problems.error(
             format!("the role {user} may not write logical messages"),
             format!("GRANT EXECUTE ON FUNCTION pg_logical_emit_message(boolean, text, text{flush}) TO {user};"),
@@ -138,11 +164,19 @@ async fn check_publication(
     config: &Config,
     problems: &mut Problems,
 ) -> Result<bool> {
-    let Some(name) = &config.adopted_publication else { return Ok(true) };
+    let Some(name) = &config.adopted_publication else {
+        return Ok(true);
+    };
     let find = "SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
         FROM pg_publication WHERE pubname = $1";
     let quoted = sql::name(name);
-    match catalog.client.query_opt(find, &[name]).await?.map(|row| row.try_get(0)).transpose()? {
+    match catalog
+        .client
+        .query_opt(find, &[name])
+        .await?
+        .map(|row| row.try_get(0))
+        .transpose()?
+    {
         Some(true) => return Ok(true),
         Some(false) => problems.error(
             format!("the publication {quoted} must publish every operation, by partition"),
@@ -151,8 +185,10 @@ async fn check_publication(
                  publish_via_partition_root = false);"
             ),
         ),
-        None => problems
-            .error(format!("the publication {quoted} does not exist; name one that does"), ""),
+        None => problems.error(
+            format!("the publication {quoted} does not exist; name one that does"),
+            "",
+        ),
     }
     Ok(false)
 }
@@ -167,23 +203,37 @@ async fn check_tables(
     let mut tables = catalog.describe(None).await?;
     tables.retain(|table| selection.has_table(&table.table_name()));
     let names = tables.iter().map(|table| {
-        (table.table_name(), table.columns.iter().map(|column| column.name.as_str()).collect())
+        (
+            table.table_name(),
+            table
+                .columns
+                .iter()
+                .map(|column| column.name.as_str())
+                .collect(),
+        )
     });
-    selection.misses(&Vec::from_iter(names)).into_iter().for_each(|miss| problems.warning(miss));
+    selection
+        .misses(&Vec::from_iter(names))
+        .into_iter()
+        .for_each(|miss| problems.warning(miss));
     if tables.is_empty() && selection.table_patterns().0.is_empty() {
         problems.warning("no table is selected yet; those that are created later will be captured");
     }
     let (adopted, user) = (config.adopted_publication.as_deref(), &config.database.user);
     for table in &tables {
-        let own = choose_key(table, selection).err().filter(|it| *it != Obstacle::Unpublished);
+        let own = choose_key(table, selection)
+            .err()
+            .filter(|it| *it != Obstacle::Unpublished);
         let unpublished = Some(Obstacle::Unpublished).filter(|obstacle| {
             table.leaves.iter().any(|leaf| leaf.entry.is_none())
                 && is_publication_sound
                 && !obstacle.will_pass(table, adopted)
         });
-        problems
-            .0
-            .extend(own.into_iter().chain(unpublished).map(|it| it.problem(table, adopted, user)));
+        problems.0.extend(
+            own.into_iter()
+                .chain(unpublished)
+                .map(|it| it.problem(table, adopted, user)),
+        );
     }
     check_access(catalog, config, &tables, problems).await
 }
@@ -199,20 +249,35 @@ async fn check_access(
     let oids: Vec<Oid> = tables.iter().map(|table| table.oid).collect();
     for row in catalog.client.query(ACCESS, &[&oids]).await? {
         let (name, schema): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
-        let Ok(at) = oids.binary_search(&row.try_get(2)?) else { continue };
+        let Ok(at) = oids.binary_search(&row.try_get(2)?) else {
+            continue;
+        };
         let (table, subject) = (&tables[at], tables[at].subject());
-        let grants = [(3, format!("USAGE ON SCHEMA {schema}")), (4, format!("SELECT ON {name}"))];
-        let lacking = grants.iter().filter(|(at, _)| !row.try_get(*at).unwrap_or(true));
-        let fix: Vec<_> = lacking.map(|(_, grant)| format!("GRANT {grant} TO {user};")).collect();
+        let grants = [
+            (3, format!("USAGE ON SCHEMA {schema}")),
+            (4, format!("SELECT ON {name}")),
+        ];
+        let lacking = grants
+            .iter()
+            .filter(|(at, _)| !row.try_get(*at).unwrap_or(true));
+        let fix: Vec<_> = lacking
+            .map(|(_, grant)| format!("GRANT {grant} TO {user};"))
+            .collect();
         if !fix.is_empty() {
-            problems.error(format!("the role {user} may not read table {subject}"), fix.join("\n"));
+            problems.error(
+                format!("the role {user} may not read table {subject}"),
+                fix.join("\n"),
+            );
         }
         if row.try_get(5)? {
             let message = format!("row-level security hides rows of table {subject} from the copy");
             problems.error(message, format!("ALTER ROLE {user} BYPASSRLS;"));
         }
         let computed: Vec<&str> = row.try_get(6)?;
-        for column in table.columns.iter().filter(|column| computed.contains(&column.name.as_str()))
+        for column in table
+            .columns
+            .iter()
+            .filter(|column| computed.contains(&column.name.as_str()))
         {
             if has_column(table, &config.settings.selection, column) {
                 problems.warning(format!(

@@ -1,8 +1,9 @@
 //! Gives records their ids and origins, and commits them with the position.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::outbox::Outbox;
@@ -28,6 +29,8 @@ pub(super) struct Source {
     /// 0 for one that is not the database's.
     pub xid: Xid,
     transaction: Transaction,
+    /// Only the last of each key, however much DDL a transaction has.
+    edits: BTreeMap<String, Option<Bytes>>,
     position: String,
     commit_time_us: i64,
     /// It counts all the changes that the server sends and no other record, so that a change has the
@@ -60,10 +63,19 @@ impl Source {
     }
 
     fn stamp(&self, change: Change, index: u64, lsn: Lsn) -> Change {
-        let engine = Some(Engine::Postgres(PostgresOrigin { lsn: lsn.0, xid: self.xid }));
+        let engine = Some(Engine::Postgres(PostgresOrigin {
+            lsn: lsn.0,
+            xid: self.xid,
+        }));
         Change {
-            id: Some(ChangeId { position: self.position.clone(), index }),
-            origin: Some(Origin { commit_time_us: self.commit_time_us, engine }),
+            id: Some(ChangeId {
+                position: self.position.clone(),
+                index,
+            }),
+            origin: Some(Origin {
+                commit_time_us: self.commit_time_us,
+                engine,
+            }),
             ..change
         }
     }
@@ -71,12 +83,25 @@ impl Source {
 
 impl Output {
     pub fn new(writer: Writer, position: Position) -> Self {
-        Self { writer, position, committed: None, deferred: HashMap::new() }
+        Self {
+            writer,
+            position,
+            committed: None,
+            deferred: HashMap::new(),
+        }
     }
 
     pub fn begin(&self, commit_lsn: Lsn, commit_time_us: i64, xid: Xid) -> Source {
         let (transaction, position) = (self.writer.begin(), commit_lsn.to_string());
-        Source { xid, transaction, position, commit_time_us, changes: 0, other_records: 0 }
+        Source {
+            xid,
+            transaction,
+            edits: BTreeMap::new(),
+            position,
+            commit_time_us,
+            changes: 0,
+            other_records: 0,
+        }
     }
 
     /// Nothing that commits below `lsn` is still to come.
@@ -84,9 +109,17 @@ impl Output {
         self.position.lsn = self.position.lsn.max(lsn);
     }
 
-    pub async fn commit(&mut self, source: Source, end_lsn: Lsn) -> Result<()> {
+    pub async fn commit(&mut self, mut source: Source, end_lsn: Lsn) -> Result<()> {
+        source
+            .edits
+            .into_iter()
+            .for_each(|(key, value)| source.transaction.set_state(key, value));
         self.pass(end_lsn);
-        if source.transaction.is_empty() { Ok(()) } else { self.send(source.transaction).await }
+        if source.transaction.is_empty() {
+            Ok(())
+        } else {
+            self.send(source.transaction).await
+        }
     }
 
     /// Commits the position alone, so that the slot can follow it without ever being ahead. It does so
@@ -104,7 +137,7 @@ impl Output {
         for (table, change) in std::mem::take(&mut outbox.changes) {
             source.push_other(table.as_deref(), change).await?;
         }
-        outbox.edits.drain(..).for_each(|(key, value)| source.transaction.set_state(key, value));
+        source.edits.extend(outbox.edits.drain(..));
         Ok(())
     }
 
@@ -137,6 +170,8 @@ impl Output {
     async fn send(&mut self, transaction: Transaction) -> Result<()> {
         let lsn = self.position.lsn;
         self.committed = Some((lsn, Instant::now()));
-        self.writer.commit(transaction, self.position.encode(), lsn.0).await
+        self.writer
+            .commit(transaction, self.position.encode(), lsn.0)
+            .await
     }
 }

@@ -8,14 +8,14 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::catalog::{Catalog, Requests, Surveyor, publication, trigger};
+use super::catalog::{Catalog, KeyWatch, Requests, Surveyor, publication, trigger};
 use super::copy::{Copies, Worker};
 use super::duties::{self, Duties};
 use super::marker::Markers;
 use super::outbox::Outbox;
 use super::output::Output;
 use super::position::{Lsn, Position};
-use super::schema::{Effects, Tracker};
+use super::schema::{Effects, Scope, Tracker};
 use super::session::{Inputs, Session};
 use super::stream::{self, Progress, Wire};
 use super::{Config, slot};
@@ -26,9 +26,21 @@ use crate::{Error, Result};
 const QUEUED_EVENTS: usize = 64;
 
 pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infallible> {
-    let Capture { state, writer, durable, copy_requests, catch_ups, copy_gate, reporter, .. } =
-        capture;
-    let stored = capture.position.as_deref().map(Position::decode).transpose()?;
+    let Capture {
+        state,
+        writer,
+        durable,
+        copy_requests,
+        catch_ups,
+        copy_gate,
+        reporter,
+        ..
+    } = capture;
+    let stored = capture
+        .position
+        .as_deref()
+        .map(Position::decode)
+        .transpose()?;
     let last_request = duties::last_copy_request(&state)?;
     let restart = (copy_requests.borrow().iter().rev()).find_map(|request| {
         (request.restart_capture && request.id > last_request).then_some(request.id)
@@ -48,15 +60,22 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
     let secret = install_trigger(&surveyor.catalog, config, &reporter).await?;
 
     let selection = config.settings.selection.clone();
-    let mut tracker = Tracker::load(selection, config.database.name.clone(), &state)?;
+    let scope = Scope {
+        selection,
+        database: config.database.name.clone(),
+        system: server.system,
+    };
+    let mut tracker = Tracker::load(scope, &state)?;
     let mut outbox = Outbox::default();
     let copies = Copies::load(&state, |oid| tracker.live(oid), &mut outbox)?;
     let mut effects = Effects { outbox, copies };
-    tracker.reselect(&mut effects)?;
-    if resumed.is_none() {
+    if resumed.is_some() {
+        tracker.reselect(&mut effects)?;
+    } else {
         let copy = config.settings.copy || stored.is_some();
-        tracker.oids().into_iter().for_each(|oid| tracker.doubt(oid, &mut effects));
         let survey = surveyor.survey(0).await?;
+        let is_same_server = stored.is_some_and(|stored| stored.system == server.system);
+        tracker.restart(&survey.tables, is_same_server, &mut effects);
         tracker.survey(&survey.tables, &survey.unsettled, copy, &mut effects)?;
         if copy {
             effects.copies.owe_completion(&[], &mut effects.outbox);
@@ -70,7 +89,13 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
 
     let mut tasks = JoinSet::new();
     let (markers, requests) = (Markers::new(), Arc::new(Requests::default()));
-    let batches = stream::start(wire, durable, progress.clone(), reporter.clone(), &mut tasks);
+    let batches = stream::start(
+        wire,
+        durable,
+        progress.clone(),
+        reporter.clone(),
+        &mut tasks,
+    );
     let (found, findings) = mpsc::channel(QUEUED_EVENTS);
     tasks.spawn(surveyor.run(requests.clone(), found, markers.clone(), reporter.clone()));
     let ((happened, events), has_copies) =
@@ -78,17 +103,43 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
     for _ in 0..config.copy_connections {
         let (config, gate, markers) = (config.clone(), copy_gate.clone(), markers.clone());
         tasks.spawn(
-            Worker { config, gate, markers, events: happened.clone() }.run(has_copies.subscribe()),
+            Worker {
+                config,
+                gate,
+                markers,
+                events: happened.clone(),
+            }
+            .run(has_copies.subscribe()),
         );
     }
 
-    let mut duties =
-        Duties::new(config.clone(), reporter.clone(), requests, has_copies, last_request);
+    let mut duties = Duties::new(
+        config.clone(),
+        reporter.clone(),
+        requests,
+        has_copies,
+        last_request,
+    );
     duties.restart = restart;
     let output = Output::new(writer, Position { lsn, ..server });
-    let inputs = Inputs { batches, findings, events, catch_ups, copy_requests };
-    let session =
-        Session::new(tracker, effects, output, duties, inputs, (markers, secret), progress);
+    let key_watch = KeyWatch::new(config.clone());
+    let inputs = Inputs {
+        batches,
+        findings,
+        events,
+        catch_ups,
+        copy_requests,
+        key_watch,
+    };
+    let session = Session::new(
+        tracker,
+        effects,
+        output,
+        duties,
+        inputs,
+        (markers, secret),
+        progress,
+    );
     tokio::select! {
         result = session.run() => result,
         Some(ended) = tasks.join_next() => ended.map_err(Error::transient)?,
@@ -115,7 +166,10 @@ async fn resume(
         return Err(slot::broken(config, cause));
     }
     let history = match server.timeline > position.timeline {
-        true => wire.query(&format!("TIMELINE_HISTORY {}", server.timeline)).await?.pop(),
+        true => wire
+            .query(&format!("TIMELINE_HISTORY {}", server.timeline))
+            .await?
+            .pop(),
         false => None,
     };
     if !position.is_in_past_of(server, &history.unwrap_or_default()) {
@@ -129,8 +183,19 @@ async fn resume(
     let slot = slot::free(&catalog.client, config, config.slot()).await?;
     slot::verify(slot.as_ref(), config, position.lsn)?;
     if !publication::exists(catalog, config).await? {
-        let cause = format!("the publication {:?} no longer exists", config.publication());
+        let cause = format!(
+            "the publication {:?} no longer exists",
+            config.publication()
+        );
         return Err(slot::broken(config, cause));
+    }
+    // What was ours before another was adopted would hold the log, or make writes fail, unattended.
+    if config.slot() != config.name {
+        slot::remove_own(&catalog.client, config).await?;
+    }
+    if config.publication() != config.name {
+        let drop = format!("DROP PUBLICATION IF EXISTS {}", sql::name(&config.name));
+        catalog.client.batch_execute(&drop).await?;
     }
     Ok(position.lsn)
 }
@@ -149,7 +214,9 @@ async fn start_afresh(
     }
     if !publication::exists(catalog, config).await? {
         if let Some(name) = &config.adopted_publication {
-            return Err(Error::stop(format!("the publication {name:?} does not exist; create it")));
+            return Err(Error::stop(format!(
+                "the publication {name:?} does not exist; create it"
+            )));
         }
         // The server cannot decode changes that are older than the publication.
         slot::remove_own(client, config).await?;
@@ -170,8 +237,9 @@ async fn start_afresh(
     install_trigger(catalog, config, reporter).await?;
     surveyor.survey(0).await?;
     let client = &surveyor.catalog.client;
-    if let Some(confirmed) =
-        found.filter(|slot| !slot.is_invalidated).and_then(|slot| slot.confirmed)
+    if let Some(confirmed) = found
+        .filter(|slot| !slot.is_invalidated)
+        .and_then(|slot| slot.confirmed)
     {
         return Ok(confirmed);
     }
@@ -192,10 +260,17 @@ async fn install_trigger(
     reporter: &Reporter,
 ) -> Result<Option<trigger::Secret>> {
     if !config.uses_trigger {
-        return trigger::remove(&catalog.client, config).await.map(|()| None);
+        return trigger::remove(&catalog.client, config)
+            .await
+            .map(|()| None);
     }
     let secret = trigger::install(catalog, config).await?;
-    reporter.warn("trigger", secret.is_none().then(|| super::check::NO_TRIGGER.to_owned()));
+    reporter.warn(
+        "trigger",
+        secret
+            .is_none()
+            .then(|| super::check::NO_TRIGGER.to_owned()),
+    );
     Ok(secret)
 }
 
@@ -206,5 +281,8 @@ async fn start_streaming(wire: &mut Wire, config: &Config, lsn: Lsn) -> Result<(
          (proto_version '1', messages 'true', publication_names '{}')",
         publication.replace('\'', "''")
     );
-    wire.query(&start).await.map(drop).map_err(|error| error.context("cannot start replication"))
+    wire.query(&start)
+        .await
+        .map(drop)
+        .map_err(|error| error.context("cannot start replication"))
 }

@@ -20,6 +20,8 @@ pub(crate) struct Description {
     pub columns: Vec<Column>,
     /// The column numbers of the replica identity's index, and of the primary key.
     pub keys: Vec<Vec<i16>>,
+    /// The constraint, or else the index, behind each of them.
+    pub key_objects: Vec<Oid>,
     /// In the order of their oids.
     pub leaves: Vec<Leaf>,
     /// All that the columns need and that are not built in.
@@ -36,6 +38,9 @@ pub(crate) struct Column {
     pub generation: Option<Generation>,
     /// What the rows that are older than the column hold.
     pub missing: Option<String>,
+    /// Not from the catalog: the namespace, table and name under which it was excluded before a rename.
+    #[serde(default)]
+    pub excluded_as: Option<[String; 3]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,13 +103,19 @@ pub(crate) enum Form {
     Domain(TypeUse),
     Composite(Vec<Column>),
     TableRow(Vec<Column>),
-    Range { element: TypeUse, multirange: (String, String) },
+    Range {
+        element: TypeUse,
+        multirange: (String, String),
+    },
     Multirange(Oid),
 }
 
 impl Description {
     pub fn table_name(&self) -> TableName {
-        TableName { namespace: self.namespace.clone(), name: self.name.clone() }
+        TableName {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
     }
 
     /// For messages.
@@ -117,7 +128,11 @@ impl Description {
     }
 
     pub fn leaf(&self, oid: Oid) -> Option<&Leaf> {
-        self.leaves.get(self.leaves.binary_search_by_key(&oid, |leaf| leaf.oid).ok()?)
+        self.leaves.get(
+            self.leaves
+                .binary_search_by_key(&oid, |leaf| leaf.oid)
+                .ok()?,
+        )
     }
 
     pub fn user_type(&self, oid: Oid) -> Option<&Type> {
@@ -127,7 +142,10 @@ impl Description {
     /// The type beneath any domains.
     pub fn base_of<'a>(&'a self, used: &'a TypeUse) -> &'a TypeUse {
         match self.user_type(used.oid) {
-            Some(Type { form: Form::Domain(base), .. }) => self.base_of(base),
+            Some(Type {
+                form: Form::Domain(base),
+                ..
+            }) => self.base_of(base),
             _ => used,
         }
     }
@@ -137,7 +155,12 @@ impl Description {
 impl Description {
     /// `public.NAME`, published and watched, with these integer columns. The first is its key.
     pub fn example(oid: Oid, name: &str, columns: &[(i16, &str)]) -> Self {
-        let r#type = TypeUse { oid: 23, modifier: -1, sql: "integer".into(), collation: None };
+        let r#type = TypeUse {
+            oid: 23,
+            modifier: -1,
+            sql: "integer".into(),
+            collation: None,
+        };
         let column = |&(number, name): &(i16, &str)| Column {
             number,
             name: name.into(),

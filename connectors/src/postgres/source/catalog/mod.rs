@@ -2,6 +2,7 @@
 
 mod barrier;
 mod description;
+mod key_watch;
 pub(super) mod publication;
 mod queries;
 mod survey;
@@ -9,6 +10,7 @@ pub(super) mod trigger;
 
 pub(super) use self::barrier::{Barrier, Passed};
 pub(super) use self::description::{Column, Description, Form, Leaf, TypeUse};
+pub(super) use self::key_watch::KeyWatch;
 pub(super) use self::queries::Catalog;
 pub(super) use self::survey::{Finding, Requests, Survey, Surveyor};
 

@@ -11,13 +11,18 @@ use crate::postgres::sql;
 use crate::{Error, Result};
 
 /// The suffix of each trigger's name, and its event.
-const EVENTS: [(&str, &str); 3] =
-    [("ddl", "ddl_command_end"), ("drop", "sql_drop"), ("rewrite", "table_rewrite")];
+const EVENTS: [(&str, &str); 3] = [
+    ("ddl", "ddl_command_end"),
+    ("drop", "sql_drop"),
+    ("rewrite", "table_rewrite"),
+];
 
-/// The function runs in the user's session, and must write names and values as ours would.
+/// The function runs in the user's session, and must write names and values as ours would. Its plans
+/// are kept while a migration grows the catalog, so they must go by index however small it was.
 const FUNCTION_SETTINGS: &str = "
     SET search_path = pg_catalog, pg_temp SET lock_timeout = '5ms' SET jit = off
-    SET plan_cache_mode = force_generic_plan SET client_min_messages = error
+    SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+    SET enable_hashjoin = off SET enable_mergejoin = off SET client_min_messages = error
     SET DateStyle = 'ISO, YMD' SET TimeZone = 'UTC' SET IntervalStyle = postgres
     SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C'
     SET standard_conforming_strings = on SET quote_all_identifiers = off";
@@ -44,7 +49,10 @@ impl Secret {
     /// `None` if the trigger did not write it.
     pub fn open(&self, content: &[u8]) -> Option<Notice> {
         let json = content.strip_prefix(self.0.as_bytes())?;
-        Some(serde_json::from_slice(json).unwrap_or(Notice { failed: true, ..Notice::default() }))
+        Some(serde_json::from_slice(json).unwrap_or(Notice {
+            failed: true,
+            ..Notice::default()
+        }))
     }
 }
 
@@ -52,13 +60,33 @@ impl Secret {
 pub(crate) async fn install(catalog: &Catalog, config: &Config) -> Result<Option<Secret>> {
     let schema = sql::name(&config.name);
     let client = &catalog.client;
+    let is_trusted = "SELECT r.rolsuper OR r.rolname = current_user
+        FROM pg_namespace n JOIN pg_roles r ON r.oid = n.nspowner WHERE n.nspname = $1";
+    let found = client.query_opt(is_trusted, &[&config.name]).await?;
+    let is_trusted: Option<bool> = found.map(|row| row.try_get(0)).transpose()?;
+    if is_trusted == Some(false) {
+        // Its owner could have the trigger run anything, with this role's privileges.
+        return Err(Error::stop(format!(
+            "the schema {schema} belongs to another role; drop it"
+        )));
+    }
     client.batch_execute("BEGIN").await?;
     let installed = async {
-        client.batch_execute(&create_sql(catalog, config, &schema)).await?;
+        if is_trusted.is_none() {
+            client
+                .batch_execute(&format!("CREATE SCHEMA {schema}"))
+                .await?;
+        }
+        client
+            .batch_execute(&create_sql(catalog, config, &schema))
+            .await?;
         for (suffix, event) in EVENTS {
             let name = format!("{}_{suffix}", config.name);
             let find = "SELECT evtenabled = 'A' FROM pg_event_trigger WHERE evtname = $1";
-            let is_enabled = client.query_opt(find, &[&name]).await?.map(|row| row.get(0));
+            let is_enabled = client
+                .query_opt(find, &[&name])
+                .await?
+                .map(|row| row.get(0));
             let name = sql::name(&name);
             if is_enabled.is_none() {
                 let create = format!(
@@ -68,10 +96,15 @@ pub(crate) async fn install(catalog: &Catalog, config: &Config) -> Result<Option
             }
             if is_enabled != Some(true) {
                 // ALWAYS has it fire whatever `session_replication_role` is.
-                client.batch_execute(&format!("ALTER EVENT TRIGGER {name} ENABLE ALWAYS")).await?;
+                client
+                    .batch_execute(&format!("ALTER EVENT TRIGGER {name} ENABLE ALWAYS"))
+                    .await?;
             }
         }
-        client.query_one(&format!("SELECT secret FROM {schema}.secret"), &[]).await?.try_get(0)
+        client
+            .query_one(&format!("SELECT secret FROM {schema}.secret"), &[])
+            .await?
+            .try_get(0)
     };
     match installed.await {
         Ok(secret) => {
@@ -97,32 +130,51 @@ pub(crate) async fn remove(client: &Client, config: &Config) -> Result<()> {
 
 pub(crate) fn removal_sql(config: &Config) -> String {
     let triggers = EVENTS.map(|(suffix, _)| {
-        format!("DROP EVENT TRIGGER IF EXISTS {};", sql::name(&format!("{}_{suffix}", config.name)))
+        format!(
+            "DROP EVENT TRIGGER IF EXISTS {};",
+            sql::name(&format!("{}_{suffix}", config.name))
+        )
     });
     let schema = sql::name(&config.name);
-    format!("{} DROP SCHEMA IF EXISTS {schema} CASCADE;", triggers.join(" "))
+    format!(
+        "{} DROP SCHEMA IF EXISTS {schema} CASCADE;",
+        triggers.join(" ")
+    )
 }
 
+/// The secret is in no table, since other publications would send that and `pg_dump` would lock it.
 fn create_sql(catalog: &Catalog, config: &Config, schema: &str) -> String {
     let chosen = "c.oid = ANY (_roots)";
     let (tables, excluded) = config.settings.selection.table_patterns();
-    let is_included = if tables.is_empty() { "true".to_owned() } else { matches_any(tables) };
+    let is_included = if tables.is_empty() {
+        "true".to_owned()
+    } else {
+        matches_any(tables)
+    };
     let parts = [
         ("tables", &*catalog.tables_sql(chosen)),
         ("describe", &*catalog.describe_sql(chosen)),
         ("may_publish", MAY_PUBLISH),
-        ("is_selected", &*format!("({is_included} AND NOT {})", matches_any(excluded))),
-        ("owns_publication", if config.adopted_publication.is_none() { "true" } else { "false" }),
+        (
+            "is_selected",
+            &*format!("({is_included} AND NOT {})", matches_any(excluded)),
+        ),
+        (
+            "owns_publication",
+            if config.adopted_publication.is_none() {
+                "true"
+            } else {
+                "false"
+            },
+        ),
         ("schema", schema),
     ];
     let body = sql::literal(&catalog.fill(include_str!("../sql/trigger.sql"), &parts));
     format!(
-        "CREATE SCHEMA IF NOT EXISTS {schema};
-         CREATE TABLE IF NOT EXISTS {schema}.secret (secret text PRIMARY KEY);
+        "CREATE MATERIALIZED VIEW IF NOT EXISTS {schema}.secret
+             AS SELECT gen_random_uuid()::text AS secret;
          REVOKE ALL ON SCHEMA {schema} FROM PUBLIC;
          REVOKE ALL ON {schema}.secret FROM PUBLIC;
-         INSERT INTO {schema}.secret SELECT gen_random_uuid()
-             WHERE NOT EXISTS (SELECT FROM {schema}.secret);
          CREATE OR REPLACE FUNCTION {schema}.on_ddl() RETURNS event_trigger
              LANGUAGE plpgsql SECURITY DEFINER {FUNCTION_SETTINGS} AS {body}"
     )

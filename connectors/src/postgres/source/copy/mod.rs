@@ -10,6 +10,8 @@
 mod copies;
 mod select;
 mod table;
+#[cfg(test)]
+mod tests;
 mod window;
 mod worker;
 

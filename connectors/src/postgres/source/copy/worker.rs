@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,8 @@ use crate::v1::{Row, Value};
 use crate::{Error, Result};
 
 const VISIBILITY_INTERVAL: Duration = Duration::from_millis(20);
+/// A snapshot holds back vacuum, so a read of a whole table does not sit out a sink's outage.
+const MAX_STALL: Duration = Duration::from_secs(120);
 
 pub(crate) struct Job {
     /// Its [`Marker::Read`].
@@ -74,7 +76,12 @@ impl From<Error> for Failure {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         const GONE: [SqlState; 2] = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME];
-        Self(error.code().is_none_or(|code| !GONE.contains(code)).then(|| error.into()))
+        Self(
+            error
+                .code()
+                .is_none_or(|code| !GONE.contains(code))
+                .then(|| error.into()),
+        )
     }
 }
 
@@ -90,11 +97,22 @@ impl Worker {
     pub async fn run(self, mut has_work: watch::Receiver<bool>) -> Result<Infallible> {
         let mut connection = None;
         loop {
-            has_work.wait_for(|has_work| *has_work).await.map_err(|_| stopping())?;
+            has_work
+                .wait_for(|has_work| *has_work)
+                .await
+                .map_err(|_| stopping())?;
             let max_bytes = self.gate.room().await?;
-            let max_rows = self.gate.max_chunk_rows().div_ceil(self.config.copy_connections as u64);
+            let max_rows = self
+                .gate
+                .max_chunk_rows()
+                .div_ceil(self.config.copy_connections as u64);
             let (job, given) = oneshot::channel();
-            self.send(Event::Free(Offer { max_rows, max_bytes, job })).await?;
+            self.send(Event::Free(Offer {
+                max_rows,
+                max_bytes,
+                job,
+            }))
+            .await?;
             let Ok(job) = given.await else {
                 connection = None;
                 continue;
@@ -103,12 +121,21 @@ impl Worker {
             match job.cancelled.run_until_cancelled(read).await {
                 Some(Ok((rows, bytes, is_cut))) => {
                     let count = rows.len() as u64;
-                    self.send(Event::Read(job.read, Outcome::Done { rows, bytes, is_cut })).await?;
+                    self.send(Event::Read(
+                        job.read,
+                        Outcome::Done {
+                            rows,
+                            bytes,
+                            is_cut,
+                        },
+                    ))
+                    .await?;
                     self.gate.pace(count, bytes).await;
                 }
                 Some(Err(Failure(error))) => {
                     connection = None;
-                    self.send(Event::Read(job.read, Outcome::Failed(error))).await?;
+                    self.send(Event::Read(job.read, Outcome::Failed(error)))
+                        .await?;
                 }
                 None => connection = None,
             }
@@ -126,7 +153,8 @@ impl Worker {
             None => connection.insert(self.config.connect().await?),
         };
         let snapshot = begin(client, job).await?;
-        self.send(Event::Read(job.read, Outcome::Snapshot(snapshot))).await?;
+        self.send(Event::Read(job.read, Outcome::Snapshot(snapshot)))
+            .await?;
 
         let statement = select::copy_statement(&job.version, &job.part).ok_or(Failure(None))?;
         let mut lines = pin!(client.copy_out(&statement).await?);
@@ -141,11 +169,19 @@ impl Worker {
             rows.push(row);
             if job.part == Part::Whole && (bytes >= max_bytes || rows.len() as u64 >= max_rows) {
                 let (count, (taken, is_taken)) = (rows.len() as u64, oneshot::channel());
-                self.send(Event::Read(job.read, Outcome::Rows(std::mem::take(&mut rows), taken)))
-                    .await?;
+                self.send(Event::Read(
+                    job.read,
+                    Outcome::Rows(std::mem::take(&mut rows), taken),
+                ))
+                .await?;
                 self.gate.pace(count, std::mem::take(&mut bytes)).await;
-                _ = is_taken.await;
-                max_bytes = self.gate.room().await?;
+                let room = timeout(MAX_STALL, async {
+                    _ = is_taken.await;
+                    self.gate.room().await
+                });
+                max_bytes = room
+                    .await
+                    .map_err(|_| Error::transient("the buffer has no room"))??;
             }
         }
         let marker = self.markers.emit_sql(Marker::Read(job.read));

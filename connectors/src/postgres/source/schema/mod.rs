@@ -12,4 +12,4 @@ mod version;
 pub(super) use self::key::{Obstacle, choose_key, has_column};
 pub(super) use self::layout::Layout;
 pub(super) use self::tracker::{Effects, Tracker};
-pub(super) use self::version::Version;
+pub(super) use self::version::{Scope, Version};

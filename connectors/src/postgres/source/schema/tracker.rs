@@ -7,12 +7,13 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::evolution::needs_copy;
-use super::{Obstacle, Version, choose_key};
+use super::key::keep_exclusions;
+use super::{Obstacle, Scope, Version, choose_key};
 use crate::postgres::source::catalog::{Description, Oid};
 use crate::postgres::source::copy::Copies;
 use crate::postgres::source::outbox::{Outbox, change};
 use crate::v1::{Change, Operation, TableSchema};
-use crate::{Error, Result, Selection};
+use crate::{Error, Result};
 
 const STATE_PREFIX: &str = "table/";
 
@@ -58,8 +59,7 @@ struct Stored {
 
 #[derive(Default)]
 pub(crate) struct Tracker {
-    selection: Selection,
-    database: String,
+    scope: Scope,
     entries: BTreeMap<Oid, Entry>,
     by_leaf: HashMap<Oid, Oid>,
     by_name: HashMap<(String, String), Oid>,
@@ -69,13 +69,15 @@ pub(crate) struct Tracker {
 }
 
 impl Tracker {
-    pub fn load(
-        selection: Selection,
-        database: String,
-        state: &BTreeMap<String, Bytes>,
-    ) -> Result<Self> {
-        let mut tracker = Self { selection, database, ..Self::default() };
-        for (key, value) in state.iter().filter(|(key, _)| key.starts_with(STATE_PREFIX)) {
+    pub fn load(scope: Scope, state: &BTreeMap<String, Bytes>) -> Result<Self> {
+        let mut tracker = Self {
+            scope,
+            ..Self::default()
+        };
+        for (key, value) in state
+            .iter()
+            .filter(|(key, _)| key.starts_with(STATE_PREFIX))
+        {
             let unreadable = || Error::stop(format!("cannot read {key:?} of the source's state"));
             let stored = Stored::decode(&value[..]).map_err(|_| unreadable())?;
             let description =
@@ -92,9 +94,11 @@ impl Tracker {
 
     /// Brings what was loaded in line with the selection. Sinks keep a table that it no longer has.
     pub fn reselect(&mut self, to: &mut Effects) -> Result<()> {
-        for oid in self.oids() {
-            let Some(entry) = self.entries.get(&oid) else { continue };
-            if !self.selection.has_table(entry.version.table.name()) {
+        for oid in self.entries.keys().copied().collect::<Vec<_>>() {
+            let Some(entry) = self.entries.get(&oid) else {
+                continue;
+            };
+            if !self.scope.selection.has_table(entry.version.table.name()) {
                 self.forget(oid, to);
             } else if entry.standing == Standing::Live && !entry.has_gap {
                 self.apply(entry.version.description.clone(), None, true, to)?;
@@ -103,8 +107,26 @@ impl Tracker {
         Ok(())
     }
 
-    pub fn oids(&self) -> Vec<Oid> {
-        self.entries.keys().copied().collect()
+    /// Capture goes on after a gap, with these `tables`. One that may have come back as another, as from
+    /// a dump, is forgotten and not dropped, so that sinks can keep its indexes and grants.
+    pub fn restart(&mut self, tables: &[Arc<Description>], is_same_server: bool, to: &mut Effects) {
+        let present: HashSet<Oid> = tables.iter().map(|table| table.oid).collect();
+        let new = tables
+            .iter()
+            .filter(|table| !self.entries.contains_key(&table.oid));
+        let replaced: HashSet<Oid> = new.filter_map(|table| self.holder_of_name(table)).collect();
+        for oid in self.entries.keys().copied().collect::<Vec<_>>() {
+            let is_selected = self
+                .scope
+                .selection
+                .has_table(self.entries[&oid].version.table.name());
+            if is_same_server && is_selected && (present.contains(&oid) || !replaced.contains(&oid))
+            {
+                self.doubt(oid, to);
+            } else {
+                self.forget(oid, to);
+            }
+        }
     }
 
     pub fn table_of(&self, leaf: Oid) -> Option<Oid> {
@@ -113,12 +135,18 @@ impl Tracker {
 
     /// The version of a table whose changes are being captured.
     pub fn live(&self, oid: Oid) -> Option<&Arc<Version>> {
-        self.entries.get(&oid).filter(|it| it.standing == Standing::Live).map(|it| &it.version)
+        self.entries
+            .get(&oid)
+            .filter(|it| it.standing == Standing::Live)
+            .map(|it| &it.version)
     }
 
     /// The tables that are captured, and whether each is in doubt.
     pub fn captured(&self) -> impl Iterator<Item = (&Arc<Version>, bool)> {
-        let captured = self.entries.values().filter(|entry| entry.standing != Standing::LeftOut);
+        let captured = self
+            .entries
+            .values()
+            .filter(|entry| entry.standing != Standing::LeftOut);
         captured.map(|entry| (&entry.version, entry.standing == Standing::InDoubt))
     }
 
@@ -167,16 +195,20 @@ impl Tracker {
     ) -> Result<()> {
         let present: HashSet<Oid> = tables.iter().map(|table| table.oid).collect();
         let known = self.entries.keys().chain(self.left_out.keys()).copied();
-        let gone: Vec<_> =
-            known.filter(|oid| !present.contains(oid) && !skipped.contains(oid)).collect();
+        let gone: Vec<_> = known
+            .filter(|oid| !present.contains(oid) && !skipped.contains(oid))
+            .collect();
         gone.into_iter().for_each(|oid| self.drop_table(oid, to));
 
         // A table waits until its name is free. In a ring of renames, one has to give way.
-        let mut waiting: Vec<_> =
-            tables.iter().filter(|table| !skipped.contains(&table.oid)).collect();
+        let mut waiting: Vec<_> = tables
+            .iter()
+            .filter(|table| !skipped.contains(&table.oid))
+            .collect();
         while !waiting.is_empty() {
-            let (mut free, mut blocked): (Vec<_>, Vec<_>) =
-                waiting.into_iter().partition(|table| self.holder_of_name(table).is_none());
+            let (mut free, mut blocked): (Vec<_>, Vec<_>) = waiting
+                .into_iter()
+                .partition(|table| self.holder_of_name(table).is_none());
             if free.is_empty() {
                 free.extend(blocked.pop());
             }
@@ -192,18 +224,21 @@ impl Tracker {
     /// rows. A new table with rows is copied if `copy` is set.
     pub fn apply(
         &mut self,
-        table: Arc<Description>,
+        mut table: Arc<Description>,
         empty: Option<&[Oid]>,
         copy: bool,
         to: &mut Effects,
     ) -> Result<()> {
         let oid = table.oid;
         self.take_leaves(&table, to);
-        if !self.selection.has_table(&table.table_name()) {
+        if !self.scope.selection.has_table(&table.table_name()) {
             self.drop_table(oid, to);
             return Ok(());
         }
-        let key = match choose_key(&table, &self.selection) {
+        if let Some(old) = self.entries.get(&oid) {
+            keep_exclusions(&old.version.description, &mut table, &self.scope.selection);
+        }
+        let key = match choose_key(&table, &self.scope.selection) {
             Ok(key) => key,
             Err(obstacle) => {
                 self.suspend(oid, Standing::LeftOut, to);
@@ -219,10 +254,11 @@ impl Tracker {
 
         let old = self.entries.get(&oid);
         let previous = old.map(|old| old.version.table.clone());
-        let context = (&self.selection, self.database.as_str());
-        let version = Version::new(table.clone(), &key, context, previous.as_deref())?;
-        let is_same =
-            previous.as_ref().is_some_and(|it| it.schema_id() == version.table.schema_id());
+
+        let version = Version::new(table.clone(), &key, &self.scope, previous.as_deref())?;
+        let is_same = previous
+            .as_ref()
+            .is_some_and(|it| it.schema_id() == version.table.schema_id());
         let needs_copy = match old {
             None => {
                 let is_empty = |leaf| empty.is_some_and(|empty| empty.contains(leaf));
@@ -257,7 +293,12 @@ impl Tracker {
         } else {
             to.copies.follow(&version, &mut to.outbox);
         }
-        let entry = Entry { version, standing: Standing::Live, last_column, has_gap: false };
+        let entry = Entry {
+            version,
+            standing: Standing::Live,
+            last_column,
+            has_gap: false,
+        };
         entry.store(&mut to.outbox);
         self.remove(oid);
         self.insert(entry);
@@ -276,12 +317,18 @@ impl Tracker {
     }
 
     fn holder_of_name(&self, table: &Description) -> Option<Oid> {
-        let holder = self.by_name.get(&(table.namespace.clone(), table.name.clone()));
+        let holder = self
+            .by_name
+            .get(&(table.namespace.clone(), table.name.clone()));
         holder.copied().filter(|&holder| holder != table.oid)
     }
 
     fn suspend(&mut self, oid: Oid, standing: Standing, to: &mut Effects) {
-        if let Some(entry) = self.entries.get_mut(&oid).filter(|entry| entry.standing != standing) {
+        if let Some(entry) = self
+            .entries
+            .get_mut(&oid)
+            .filter(|entry| entry.standing != standing)
+        {
             entry.standing = standing;
             entry.store(&mut to.outbox);
             to.copies.cancel(oid, &mut to.outbox);
@@ -290,7 +337,8 @@ impl Tracker {
 
     fn drop_table(&mut self, oid: Oid, to: &mut Effects) {
         if let Some(entry) = self.entries.get(&oid) {
-            to.outbox.push(&entry.version.table, change(Operation::DropTable, &[]));
+            to.outbox
+                .push(&entry.version.table, change(Operation::DropTable, &[]));
         }
         self.forget(oid, to);
     }
@@ -305,15 +353,20 @@ impl Tracker {
 
     fn insert(&mut self, entry: Entry) {
         let table = &entry.version.description;
-        self.by_leaf.extend(table.leaves.iter().map(|leaf| (leaf.oid, table.oid)));
-        self.by_name.insert((table.namespace.clone(), table.name.clone()), table.oid);
+        self.by_leaf
+            .extend(table.leaves.iter().map(|leaf| (leaf.oid, table.oid)));
+        self.by_name
+            .insert((table.namespace.clone(), table.name.clone()), table.oid);
         self.entries.insert(table.oid, entry);
     }
 
     fn remove(&mut self, oid: Oid) -> bool {
-        let Some(entry) = self.entries.remove(&oid) else { return false };
+        let Some(entry) = self.entries.remove(&oid) else {
+            return false;
+        };
         let table = &entry.version.description;
-        self.by_name.remove(&(table.namespace.clone(), table.name.clone()));
+        self.by_name
+            .remove(&(table.namespace.clone(), table.name.clone()));
         for leaf in &table.leaves {
             if self.table_of(leaf.oid) == Some(oid) {
                 self.by_leaf.remove(&leaf.oid);
@@ -333,7 +386,9 @@ impl Entry {
             has_gap: self.has_gap,
         };
         let key = format!("{STATE_PREFIX}{}", self.version.description.oid);
-        outbox.edits.push((key, Some(stored.encode_to_vec().into())));
+        outbox
+            .edits
+            .push((key, Some(stored.encode_to_vec().into())));
     }
 }
 
@@ -351,7 +406,10 @@ mod tests {
 
     fn start() -> (Tracker, Effects) {
         let mut tracker = Tracker::default();
-        let mut to = Effects { outbox: Outbox::default(), copies: Copies::default() };
+        let mut to = Effects {
+            outbox: Outbox::default(),
+            copies: Copies::default(),
+        };
         survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]);
         (tracker, to)
     }
@@ -362,17 +420,32 @@ mod tests {
         let chain = survey(&mut tracker, &mut to, &[(1, "b"), (2, "c")]);
         assert_eq!(chain, ["SchemaChange c", "SchemaChange b"]);
         let ring = survey(&mut tracker, &mut to, &[(1, "c"), (2, "b")]);
-        assert_eq!(ring, ["DropTable b", "SchemaChange b", "SchemaChange c", "CopyBegin c"]);
+        assert_eq!(
+            ring,
+            [
+                "DropTable b",
+                "SchemaChange b",
+                "SchemaChange c",
+                "CopyBegin c"
+            ]
+        );
     }
 
     #[test]
     fn doubt_outlives_a_restart_and_ends_in_a_copy() {
         let (mut tracker, mut to) = start();
         tracker.doubt(2, &mut to);
-        let state =
-            to.outbox.edits.drain(..).filter_map(|(key, value)| Some((key, value?))).collect();
-        let mut tracker = Tracker::load(Selection::default(), String::new(), &state).unwrap();
+        let state = to
+            .outbox
+            .edits
+            .drain(..)
+            .filter_map(|(key, value)| Some((key, value?)))
+            .collect();
+        let mut tracker = Tracker::load(Scope::default(), &state).unwrap();
         assert!(tracker.live(1).is_some() && tracker.live(2).is_none());
-        assert_eq!(survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]), ["CopyBegin b"]);
+        assert_eq!(
+            survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]),
+            ["CopyBegin b"]
+        );
     }
 }

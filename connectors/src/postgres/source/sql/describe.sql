@@ -37,6 +37,11 @@ SELECT coalesce(json_agg(json_build_object(
         WHERE i.indrelid = r.oid AND i.indisvalid AND i.indimmediate
             AND (i.indisprimary OR i.indisreplident)
         ORDER BY i.indisreplident DESC),
+    'key_objects', ARRAY(SELECT coalesce(
+            (SELECT min(k.oid::int8) FROM pg_constraint k
+             WHERE k.conrelid = r.oid AND k.conindid = i.indexrelid AND k.contype IN ('p', 'u')),
+            i.indexrelid::int8)
+        FROM pg_index i WHERE i.indrelid = r.oid AND (i.indisprimary OR i.indisreplident) ORDER BY 1),
     'leaves', coalesce(l.list, '[]'),
     'types', ARRAY(
         WITH RECURSIVE used (oid) AS (

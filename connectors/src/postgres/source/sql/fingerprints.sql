@@ -6,7 +6,12 @@
         (SELECT sum(xmin::text::int8) FROM pg_type
          WHERE oid >= 16384 AND typrelid = 0 AND typarray <> 0),
         (SELECT sum(c.xmin::text::int8 + a.xmin::text::int8)
-         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid WHERE c.relkind = 'c'))) AS version
+         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
+         -- A table's rows can be the type of a column too.
+         WHERE c.oid = ANY (ARRAY(SELECT coalesce(e.typrelid, t.typrelid) FROM pg_depend d
+            JOIN pg_type t ON t.oid = d.refobjid LEFT JOIN pg_type e ON e.oid = t.typelem
+            WHERE d.refclassid = 'pg_type'::regclass AND d.refobjid >= 16384 AND d.deptype = 'n'
+            GROUP BY 1))))) AS version
 ), leaf_versions AS (
     SELECT root, sum(hashtext(concat_ws(' ', oid, version, link, relfilenode, is_owned, entry,
         (SELECT sum(i.xmin::text::int8) FROM pg_index i WHERE i.indrelid = l.oid)))) AS version

@@ -19,9 +19,10 @@ WITH RECURSIVE roots AS (
 ), leaves AS (
     SELECT t.root, t.link, c.oid, c.xmin AS version, c.relkind, c.relpersistence, c.relreplident,
         c.relfilenode, c.relnamespace, c.relname, pg_has_role(c.relowner, 'USAGE') AS is_owned,
+        -- The casts keep stale statistics from choosing the index that has every table under one key.
         (SELECT coalesce(
             (SELECT min(r.oid::int8) FROM pg_publication_rel r
-             WHERE r.prpubid = p.oid AND r.prrelid = ANY (t.lineage) AND <<is_unfiltered>>),
+             WHERE r.prpubid::int8 = p.oid::int8 AND r.prrelid = ANY (t.lineage) AND <<is_unfiltered>>),
             CASE WHEN p.puballtables OR <<is_in_published_schema>> THEN -p.oid::int8 END)
          FROM pg_publication p
          WHERE p.pubname = <<publication>> AND p.pubinsert AND p.pubupdate AND p.pubdelete

@@ -89,7 +89,8 @@ BEGIN
             IF <<owns_publication>> THEN
                 FOR _leaf IN SELECT c.oid FROM pg_class c WHERE c.oid = ANY (_locked) AND <<may_publish>>
                     AND NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel r
-                        ON r.prpubid = p.oid WHERE p.pubname = <<publication>> AND r.prrelid = c.oid)
+                        ON r.prpubid::int8 = p.oid::int8
+                        WHERE p.pubname = <<publication>> AND r.prrelid = c.oid)
                 LOOP
                     BEGIN
                         EXECUTE format('ALTER PUBLICATION %I ADD TABLE ONLY %s',
@@ -119,6 +120,9 @@ BEGIN
         BEGIN
             PERFORM pg_logical_emit_message(true, <<own_name>>,
                 convert_to((SELECT secret FROM <<schema>>.secret) || _notice::text, 'UTF8'));
+            -- The server sorts a message by where it ends, which is where the next row starts, and
+            -- breaks the tie between subtransactions either way. This one is there to be overtaken.
+            PERFORM pg_logical_emit_message(true, <<own_name>>, ''::bytea);
         EXCEPTION WHEN OTHERS THEN NULL;
         END;
     END IF;

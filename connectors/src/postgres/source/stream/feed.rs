@@ -20,7 +20,6 @@ use crate::{Error, Result};
 
 const READ_BYTES: usize = 256 * 1024;
 const QUEUED_BATCHES: usize = 4;
-const MAX_SILENCE: Duration = Duration::from_secs(120);
 const MIN_STATUS_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -38,7 +37,8 @@ impl Progress {
     }
 
     pub fn working_on(&self, commit_time_us: Option<i64>) {
-        self.commit_time_us.store(commit_time_us.unwrap_or(0), Relaxed);
+        self.commit_time_us
+            .store(commit_time_us.unwrap_or(0), Relaxed);
     }
 
     fn report(&self, durable: Lsn, reporter: &Reporter) {
@@ -47,7 +47,11 @@ impl Progress {
             time => u64::try_from(now_us().saturating_sub(time)).unwrap_or(0),
         };
         let behind_bytes = self.server_lsn.load(Relaxed).saturating_sub(durable.0);
-        reporter.position(durable.to_string(), Duration::from_micros(behind_us), behind_bytes);
+        reporter.position(
+            durable.to_string(),
+            Duration::from_micros(behind_us),
+            behind_bytes,
+        );
     }
 }
 
@@ -85,8 +89,14 @@ fn frame<'a>(input: &mut Input<'a>) -> Result<Option<Frame<'a>>> {
     let (kind, lsn) = (body.u8()?, Lsn(body.u64()?));
     body.take(if kind == b'w' { 16 } else { 8 })?;
     match kind {
-        b'w' => Ok(Some(Frame::Data { lsn, message: body.0 })),
-        b'k' => Ok(Some(Frame::Keepalive { lsn, wants_reply: body.u8()? != 0 })),
+        b'w' => Ok(Some(Frame::Data {
+            lsn,
+            message: body.0,
+        })),
+        b'k' => Ok(Some(Frame::Keepalive {
+            lsn,
+            wants_reply: body.u8()? != 0,
+        })),
         _ => Err(malformed()),
     }
 }
@@ -129,7 +139,9 @@ async fn read(
             whole += length;
         }
         if whole > 0 {
-            let sent = batches.send(Ok(Batch(received.split_to(whole).freeze()))).await;
+            let sent = batches
+                .send(Ok(Batch(received.split_to(whole).freeze())))
+                .await;
             sent.map_err(|_| Error::transient("the task is stopping"))?;
         }
         // Not reading ahead of a huge row keeps only a few of them in memory.
@@ -137,8 +149,7 @@ async fn read(
             _ = batches.reserve_many(QUEUED_BATCHES).await;
             received = BytesMut::from(&received[..]);
         }
-        let more = timeout(MAX_SILENCE, read_more(&mut socket, &mut received, READ_BYTES)).await;
-        more.map_err(|_| Error::transient(format!("the server was silent for {MAX_SILENCE:?}")))??;
+        read_more(&mut socket, &mut received, READ_BYTES).await?;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::authentication::md5_hash;
@@ -10,6 +11,7 @@ use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::pgoutput::{Input, malformed};
@@ -20,6 +22,7 @@ use crate::{Error, Result};
 
 /// The server allocates no more for one message.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
+const MAX_SILENCE: Duration = Duration::from_secs(120);
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -32,7 +35,10 @@ pub(crate) struct Wire {
 impl Wire {
     pub async fn connect(database: &Database, application_name: &str) -> Result<Self> {
         let connect = async {
-            let mut wire = Self { socket: open(database).await?, received: BytesMut::new() };
+            let mut wire = Self {
+                socket: open(database).await?,
+                received: BytesMut::new(),
+            };
             let parameters = [
                 ("user", database.user.as_str()),
                 ("database", &database.name),
@@ -40,7 +46,8 @@ impl Wire {
                 ("application_name", application_name),
                 ("client_encoding", "UTF8"),
             ];
-            wire.send(|out| frontend::startup_message(parameters, out)).await?;
+            wire.send(|out| frontend::startup_message(parameters, out))
+                .await?;
             wire.log_in(database).await?;
             wire.query(SETTINGS_SQL).await?;
             // A busy server speaks at least twice in this time, so silence means that it is gone.
@@ -74,7 +81,11 @@ impl Wire {
     async fn log_in(&mut self, database: &Database) -> Result<()> {
         let password = || {
             let missing = || Error::stop("the server asks for a password, and none was given");
-            database.password.as_deref().map(str::as_bytes).ok_or_else(missing)
+            database
+                .password
+                .as_deref()
+                .map(str::as_bytes)
+                .ok_or_else(missing)
         };
         let refused = |error: io::Error| Error::stop(format!("SCRAM failed: {error}"));
         let mut scram: Option<ScramSha256> = None;
@@ -90,12 +101,14 @@ impl Wire {
                 (0, None) => {}
                 (3, None) => {
                     let password = password()?;
-                    self.send(|out| frontend::password_message(password, out)).await?;
+                    self.send(|out| frontend::password_message(password, out))
+                        .await?;
                 }
                 (5, None) => {
                     let salt = body.u32()?.to_be_bytes();
                     let hash = md5_hash(database.user.as_bytes(), password()?, salt);
-                    self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
+                    self.send(|out| frontend::password_message(hash.as_bytes(), out))
+                        .await?;
                 }
                 (10, None) => {
                     let first = ScramSha256::new(password()?, ChannelBinding::unsupported());
@@ -105,7 +118,8 @@ impl Wire {
                 }
                 (11, Some(scram)) => {
                     scram.update(body.0).map_err(refused)?;
-                    self.send(|out| frontend::sasl_response(scram.message(), out)).await?;
+                    self.send(|out| frontend::sasl_response(scram.message(), out))
+                        .await?;
                 }
                 (12, Some(exchange)) => {
                     exchange.finish(body.0).map_err(refused)?;
@@ -156,7 +170,9 @@ async fn open(database: &Database) -> Result<Box<dyn Socket>> {
             return Ok(Box::new(UnixStream::connect(path).await.map_err(failed)?));
         }
     };
-    let mut socket = TcpStream::connect((host.as_str(), database.port)).await.map_err(failed)?;
+    let mut socket = TcpStream::connect((host.as_str(), database.port))
+        .await
+        .map_err(failed)?;
     socket.set_nodelay(true).map_err(failed)?;
     if database.tls.mode == SslMode::Disable {
         return Ok(Box::new(socket));
@@ -169,17 +185,23 @@ async fn open(database: &Database) -> Result<Box<dyn Socket>> {
         b'S' => {
             let connector = TlsConnector::from(Arc::new(database.tls.config().await?));
             let name = ServerName::try_from(host.clone()).map_err(Error::stop)?;
-            Ok(Box::new(connector.connect(name, socket).await.map_err(failed)?))
+            Ok(Box::new(
+                connector.connect(name, socket).await.map_err(failed)?,
+            ))
         }
         b'N' if database.tls.mode == SslMode::Prefer => Ok(Box::new(socket)),
-        b'N' => Err(Error::stop("the server does not offer TLS, and sslmode asks for it")),
+        b'N' => Err(Error::stop(
+            "the server does not offer TLS, and sslmode asks for it",
+        )),
         _ => Err(Error::transient("the server refused the connection")),
     }
 }
 
 /// The length of the first message with its header, once the header is there.
 pub(super) fn message_length(bytes: &[u8]) -> Result<Option<usize>> {
-    let Some(&[_, length @ ..]) = bytes.first_chunk::<5>() else { return Ok(None) };
+    let Some(&[_, length @ ..]) = bytes.first_chunk::<5>() else {
+        return Ok(None);
+    };
     match u32::from_be_bytes(length) as usize {
         length @ 4..=MAX_MESSAGE_BYTES => Ok(Some(length + 1)),
         _ => Err(malformed()),
@@ -194,8 +216,12 @@ pub(super) async fn read_more(
     if received.capacity() - received.len() < room / 4 {
         received.reserve(room);
     }
-    match socket.read_buf(received).await.map_err(lost)? {
-        0 => Err(Error::transient("the server closed the replication connection")),
+    let read = timeout(MAX_SILENCE, socket.read_buf(received)).await;
+    let silent = |_| Error::transient(format!("the server was silent for {MAX_SILENCE:?}"));
+    match read.map_err(silent)?.map_err(lost)? {
+        0 => Err(Error::transient(
+            "the server closed the replication connection",
+        )),
         _ => Ok(()),
     }
 }
@@ -206,9 +232,19 @@ pub(super) fn lost(error: io::Error) -> Error {
 
 pub(super) fn server_error(fields: &[u8]) -> Error {
     let field = |code: u8| {
-        let text = fields.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[code]));
+        let text = fields
+            .split(|&byte| byte == 0)
+            .find_map(|field| field.strip_prefix(&[code]));
         text.map(String::from_utf8_lossy)
     };
-    let (code, message) = (field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default());
-    from_server(&code, &message, field(b'D').as_deref(), field(b'H').as_deref())
+    let (code, message) = (
+        field(b'C').unwrap_or_default(),
+        field(b'M').unwrap_or_default(),
+    );
+    from_server(
+        &code,
+        &message,
+        field(b'D').as_deref(),
+        field(b'H').as_deref(),
+    )
 }
