@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tonic::Status;
 
 use super::draft::Draft;
+use super::gather::Gather;
 use super::queue::{Kind, Shared};
 use super::session::Session;
 use super::ticket::{Reply, stopped};
@@ -22,9 +23,6 @@ use super::{ProducerOptions, open};
 use crate::transport::Retry;
 use crate::{Client, Error, Result};
 
-/// With this many requests unanswered, a draft that could still grow is left to. That takes the
-/// place of a linger timer: a lone record goes at once, and a flood makes full batches.
-const EAGER_REQUESTS: usize = 4;
 /// Less than this is compressed in less time than the hand-over to another thread takes.
 const INLINE_COMPRESSION_BYTES: usize = 32 * 1024;
 /// A temporary producer that cannot be removed in this time is left to expire.
@@ -35,6 +33,7 @@ pub(super) struct Driver {
     options: ProducerOptions,
     shared: Arc<Shared>,
     window: Window,
+    gather: Gather,
     sealing: FuturesOrdered<BoxFuture<'static, Result<AppendRequest, JoinError>>>,
     session: Option<Session>,
     retry: Retry,
@@ -59,6 +58,7 @@ impl Driver {
             options,
             shared,
             window: Window::new(producer),
+            gather: Gather::default(),
             sealing: FuturesOrdered::new(),
             session: None,
             backoff_until: None,
@@ -121,12 +121,13 @@ impl Driver {
             let next = queue.pop_if(|bytes, could_grow| {
                 let fits =
                     pending == 0 || pending_bytes + bytes <= self.options.max_in_flight_bytes;
-                fits && (!could_grow || pending < EAGER_REQUESTS)
+                fits && (!could_grow || self.gather.is_over(pending, Instant::now()))
             });
             let finished = queue.is_finished();
             drop(queue);
             match (next, self.window.any_open_transaction()) {
                 (Some(next), _) => {
+                    self.gather.restart(Instant::now());
                     self.shared.room.notify_waiters();
                     self.start(next.kind, next.draft, Some(next.reply));
                 }
@@ -182,13 +183,15 @@ impl Driver {
 
     fn next_alarm(&self) -> Option<Instant> {
         let keep_alive = self.window.next_keep_alive().filter(|_| !self.window.is_full());
-        let alarms = [self.backoff_until, self.answer_deadline(), keep_alive.map(|(due, _)| due)];
+        let keep_alive = keep_alive.map(|(due, _)| due);
+        let alarms = [self.backoff_until, self.answer_deadline(), keep_alive, self.gather.alarm()];
         alarms.into_iter().flatten().min()
     }
 
     async fn on_alarm(&mut self) -> Result<()> {
         let now = Instant::now();
         self.backoff_until.take_if(|until| *until <= now);
+        self.gather.on_alarm(now);
         if self.answer_deadline().is_some_and(|deadline| deadline <= now)
             && let Some(session) = self.session.take()
         {

@@ -6,6 +6,7 @@
 mod commit;
 mod draft;
 mod driver;
+mod gather;
 mod options;
 mod queue;
 mod session;
@@ -195,7 +196,7 @@ impl Producer {
     /// [may have written](crate::Error::may_have_written) if any failed transaction may have.
     pub async fn flush(&self) -> Result<()> {
         let queue = &self.inner.shared.queue;
-        let last_answer = queue.lock().last_answer();
+        let last_answer = self.inner.shared.hurry();
         if let Some(answer) = last_answer {
             // A failure is recorded in the queue before any answer tells of it.
             _ = answer.await.map_err(|_| ticket::stopped())?;

@@ -49,6 +49,8 @@ pub(super) struct Queue {
     settled_bytes: usize,
     /// For the request queued last, also once it has left the queue.
     last_answer: Option<Answer>,
+    /// A flush is waiting for the request queued last.
+    is_hurried: bool,
     open_transactions: usize,
     next_key: TransactionKey,
     closed: bool,
@@ -100,6 +102,7 @@ impl Queue {
         self.settled_bytes += self.requests.back().map_or(0, |last| last.draft.bytes());
         self.requests.push_back(Queued { kind, draft, reply });
         self.last_answer = Some(answer.clone());
+        self.is_hurried = false;
         Ticket { answer, share: Share::All }
     }
 
@@ -112,11 +115,12 @@ impl Queue {
         Ok(self.next_key)
     }
 
-    /// Takes the first request if `wanted` accepts its size and whether it could still grow.
+    /// Takes the first request if `wanted` accepts its size and whether it may be left to grow.
     pub(super) fn pop_if(&mut self, wanted: impl FnOnce(usize, bool) -> bool) -> Option<Queued> {
         let first = self.requests.front()?;
         let (bytes, is_last) = (first.draft.bytes(), self.requests.len() == 1);
-        if !wanted(bytes, is_last && first.kind == Kind::Shared && !self.closed) {
+        if !wanted(bytes, is_last && first.kind == Kind::Shared && !self.closed && !self.is_hurried)
+        {
             return None;
         }
         self.settled_bytes -= if is_last { 0 } else { bytes };
@@ -126,10 +130,6 @@ impl Queue {
     /// Nothing is queued, and nothing more will be.
     pub(super) fn is_finished(&self) -> bool {
         self.closed && self.requests.is_empty()
-    }
-
-    pub(super) fn last_answer(&self) -> Option<Answer> {
-        self.last_answer.clone()
     }
 
     /// What stopped the producer. It is in doubt if any of the producer's commits is.
@@ -164,6 +164,7 @@ impl Shared {
             requests: VecDeque::new(),
             settled_bytes: 0,
             last_answer: None,
+            is_hurried: false,
             open_transactions: 0,
             next_key: 0,
             closed: false,
@@ -212,6 +213,14 @@ impl Shared {
             self.work.notify_one();
         }
         Ok(added)
+    }
+
+    /// Has all that is queued sent without waiting for more, and returns the last of its answers.
+    pub(super) fn hurry(&self) -> Option<Answer> {
+        let mut queue = self.queue.lock();
+        queue.is_hurried = true;
+        self.work.notify_one();
+        queue.last_answer.clone()
     }
 
     pub(super) fn close(&self) {
@@ -269,6 +278,18 @@ mod tests {
         assert!(taken.is_some());
         shared.room.notify_waiters();
         assert!(waiting.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_flush_hurries_the_draft_that_it_waits_for_and_no_later_one() {
+        let (shared, target) = (Shared::new(100), target());
+        let pop_unless_growing = || shared.queue.lock().pop_if(|_, growing| !growing).is_some();
+        assert!(send(&shared, &target).now_or_never().is_some());
+        assert!(!pop_unless_growing());
+        assert!(shared.hurry().is_some());
+        assert!(pop_unless_growing());
+        assert!(send(&shared, &target).now_or_never().is_some());
+        assert!(!pop_unless_growing());
     }
 
     #[test]
