@@ -129,6 +129,15 @@ impl Log {
         .await
     }
 
+    /// Drops a sealed segment from the page cache. One that has been purged needs nothing.
+    pub async fn uncache(&self, first_index: u64) -> Result<(), Error> {
+        let dir = self.shared.dir.clone();
+        match blocking(move || Segment::open(&dir, first_index)?.uncache()).await {
+            Err(error) if error.is_not_found() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Has [`take_damaged`](Self::take_damaged) report the segment of this entry.
     pub fn report_damage(&self, index: u64) {
         self.shared.inner.lock().report_damage(index);

@@ -2,11 +2,12 @@
 //!
 //! The leader decides what is to go, in [`retention`] and [`expiry`], and says so in commands. Every
 //! node then frees its own disk, in [`compaction`] and [`cleaner`], and looks after it, in [`scrub`]
-//! and [`reindex`].
+//! and [`reindex`]. It bounds its share of memory in [`page_cache`].
 
 mod cleaner;
 mod compaction;
 mod expiry;
+mod page_cache;
 mod reindex;
 mod retention;
 mod scrub;
@@ -44,6 +45,7 @@ pub(crate) fn spawn(node: &Arc<Node>) -> JoinSet<()> {
     tasks.spawn(watch_disk(node.clone()));
     tasks.spawn(compact(node.clone()));
     tasks.spawn(tend_segments(node.clone()));
+    tasks.spawn(tend_page_cache(node.clone()));
     tasks
 }
 
@@ -117,6 +119,13 @@ async fn tend_segments(node: Arc<Node>) {
     loop {
         let scrubbed = scrubber.run(&node).await;
         pause_after("rewriting segments", scrubbed.and(cleaner.run(&node).await)).await;
+    }
+}
+
+async fn tend_page_cache(node: Arc<Node>) {
+    let mut cache = page_cache::PageCache::new(&node.host.log);
+    loop {
+        pause_after("freeing the page cache", cache.run(&node.host.log).await).await;
     }
 }
 
