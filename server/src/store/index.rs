@@ -65,8 +65,16 @@ pub(crate) struct Index {
 
 #[derive(Default)]
 struct Pending {
-    rows: BTreeMap<Key, Vec<u8>>,
+    rows: BTreeMap<Key, PendingRow>,
     bytes: usize,
+    /// How many rows have ever been put.
+    count: u64,
+}
+
+struct PendingRow {
+    value: Vec<u8>,
+    /// The `count` before it, by which a spill knows the rows that came while it was writing.
+    number: u64,
 }
 
 impl Index {
@@ -163,7 +171,9 @@ impl Index {
     fn put(&self, key: Key, value: Vec<u8>) {
         let mut pending = self.pending.write();
         pending.bytes += ROW_OVERHEAD_BYTES + value.len();
-        pending.rows.insert(key, value);
+        let number = pending.count;
+        pending.rows.insert(key, PendingRow { value, number });
+        pending.count += 1;
     }
 
     pub fn needs_spill(&self) -> bool {
@@ -173,13 +183,17 @@ impl Index {
     /// Moves the pending rows to RocksDB, with each in one place or both throughout. A failure
     /// breaks the index and costs nothing else, since a rebuild makes the rows again. Blocks.
     pub fn spill(&self) {
-        let rows = self.pending.read().rows.clone();
         let mut batch = WriteBatch::default();
-        rows.iter().for_each(|(key, value)| batch.put(key, value));
+        let spilled_count = {
+            let pending = self.pending.read();
+            pending.rows.iter().for_each(|(key, row)| batch.put(key, &row.value));
+            pending.count
+        };
         let _ = self.with_db(|health| health != Health::Broken, |db| db.write_without_wal(batch));
         let mut pending = self.pending.write();
-        pending.rows.retain(|key, _| !rows.contains_key(key));
-        pending.bytes = pending.rows.values().map(|value| ROW_OVERHEAD_BYTES + value.len()).sum();
+        let rows = std::mem::take(&mut pending.rows).into_iter();
+        pending.rows = rows.filter(|(_, row)| row.number >= spilled_count).collect();
+        pending.bytes = pending.rows.values().map(|row| ROW_OVERHEAD_BYTES + row.value.len()).sum();
     }
 
     /// Makes every row durable, and notes that those of the entries below `end_index` are among
@@ -241,7 +255,7 @@ impl Index {
             let item = T::decode(value).ok().filter(|item| span(item).contains(&next));
             item.map(|item| found.push(item)).is_some() && found.len() < limit
         };
-        self.pending.read().rows.range(keys.clone()).all(|(_, value)| take(&mut found, value));
+        self.pending.read().rows.range(keys.clone()).all(|(_, row)| take(&mut found, &row.value));
         if found.is_empty() && reach == Reach::Disk {
             let mut bounds = ReadOptions::default();
             bounds.set_iterate_upper_bound(keys.end);
@@ -260,7 +274,7 @@ impl Index {
     /// Blocks.
     pub fn schema(&self, stream_number: u64, id: &str) -> Result<Bytes> {
         let key = schema_key(stream_number, id);
-        let pending = self.pending.read().rows.get(&key).cloned();
+        let pending = self.pending.read().rows.get(&key).map(|row| row.value.clone());
         let definition = match pending {
             None => self.with_sound_db(|db| db.get(key))?,
             found => found,
@@ -361,7 +375,10 @@ fn read_through(db: &DB) -> Result<(), rocksdb::Error> {
 }
 
 fn key(tag: u8, numbers: &[u64]) -> Key {
-    std::iter::once(tag).chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
+    let mut key = Vec::with_capacity(1 + size_of_val(numbers));
+    key.push(tag);
+    numbers.iter().for_each(|number| key.extend(number.to_be_bytes()));
+    key
 }
 
 fn schema_key(stream_number: u64, id: &str) -> Key {
@@ -414,5 +431,27 @@ mod tests {
             assert_eq!(index.rows(stream_number, 0, 9, Reach::Disk).unwrap().len(), left);
             assert_eq!(index.chunks(stream_number, 5, 0, 9, Reach::Disk).unwrap().len(), left);
         }
+    }
+
+    #[test]
+    fn rows_that_come_during_a_spill_are_kept() {
+        const ROWS: u64 = 20_000;
+        let dir = tempfile::tempdir().unwrap();
+        let index = Index::open(dir.path(), 0);
+        std::thread::scope(|scope| {
+            let applying = scope.spawn(|| {
+                for offset in 0..ROWS {
+                    let row =
+                        Row { start_offset: offset, end_offset: offset + 1, ..Row::default() };
+                    index.record(Effect::Row { stream_number: 1, row });
+                }
+            });
+            while !applying.is_finished() {
+                index.spill();
+            }
+        });
+        index.spill();
+        assert!(index.rows(1, 0, 1, Reach::Memory).unwrap().is_empty());
+        assert_eq!(index.rows(1, 0, usize::MAX, Reach::Disk).unwrap().len() as u64, ROWS);
     }
 }
