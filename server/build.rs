@@ -7,6 +7,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{dir}");
     }
     let descriptors = protox::compile(["log.proto", "store.proto", "peer.proto"], ["proto"])?;
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .codec_path("forebay_proto::codec::BoundedCodec")
+        .compile_fds(descriptors)?;
     Ok(())
 }

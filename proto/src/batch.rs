@@ -33,6 +33,10 @@ impl BatchBuilder {
 
     /// Adds a record.
     pub fn push(&mut self, record: &Record) {
+        // With many streams most batches have one record, which growing by doubling would copy twice.
+        if self.encoded.is_empty() {
+            self.encoded.reserve(Self::encoded_len(record));
+        }
         prost::encoding::message::encode(RECORDS_FIELD, record, &mut self.encoded);
         self.record_count += 1;
     }

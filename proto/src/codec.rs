@@ -9,15 +9,15 @@ use std::marker::PhantomData;
 use bytes::Buf;
 use prost::Message;
 use tonic::Status;
-use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
-use tonic_prost::ProstEncoder;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::ApiError;
 use crate::limits::{self, check};
 use crate::v1::AppendRequest;
 use crate::wire::{NotProtobuf, Value, take_field};
 
-pub(crate) struct BoundedCodec<Out, In>(PhantomData<(Out, In)>);
+/// For generated clients and servers.
+pub struct BoundedCodec<Out, In>(PhantomData<(Out, In)>);
 
 impl<Out, In> Default for BoundedCodec<Out, In> {
     fn default() -> Self {
@@ -32,11 +32,11 @@ where
 {
     type Encode = Out;
     type Decode = In;
-    type Encoder = ProstEncoder<Out>;
+    type Encoder = SizedEncoder<Out>;
     type Decoder = BoundedDecoder<In>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::default())
+        SizedEncoder(PhantomData)
     }
 
     fn decoder(&mut self) -> Self::Decoder {
@@ -44,7 +44,22 @@ where
     }
 }
 
-pub(crate) struct BoundedDecoder<In>(PhantomData<In>);
+/// Allocates once. A buffer that grew as it was filled would copy each batch again.
+pub struct SizedEncoder<Out>(PhantomData<Out>);
+
+impl<Out: Message> Encoder for SizedEncoder<Out> {
+    type Item = Out;
+    type Error = Status;
+
+    fn encode(&mut self, message: Out, target: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        target.reserve(message.encoded_len());
+        message.encode_raw(target);
+        Ok(())
+    }
+}
+
+/// Refuses an append with too many fields before it is decoded.
+pub struct BoundedDecoder<In>(PhantomData<In>);
 
 impl<In: Message + Default + 'static> Decoder for BoundedDecoder<In> {
     type Item = In;

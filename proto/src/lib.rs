@@ -4,7 +4,8 @@
 //! The `.proto` files in `forebay/v1/` are the reference for the API.
 
 pub mod batch;
-mod codec;
+#[doc(hidden)]
+pub mod codec;
 mod error;
 pub mod limits;
 mod wire;
