@@ -40,7 +40,9 @@ lint:
 	@scripts/with linters -- cargo fmt --all --check
 	@scripts/with rocksdb linters -- cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 
-# ARGS go to the benchmark: make bench ARGS="--record-bytes 1024 --runs 5"
+# Forebay, Kafka and JetStream in turn. Results go to target/bench.
+# ARGS go to the benchmark: make bench ARGS="--systems forebay --workloads append,latency --runs 1"
 bench:
 	@scripts/with rocksdb -- cargo build --locked --release --workspace --bins
-	@$(ON_DISK) "$(TARGET_DIR)/release/forebay-bench" --binary "$(TARGET_DIR)/release/forebay" $(ARGS)
+	@$(ON_DISK) scripts/with peers -- "$(TARGET_DIR)/release/forebay-bench" compare \
+		--binary "$(TARGET_DIR)/release/forebay" --out "$(TARGET_DIR)/bench" $(ARGS)

@@ -239,8 +239,8 @@ impl Node {
         kill_process(self.pid(), signal).expect("the node is our child");
     }
 
-    /// The child has not been reaped, so the id cannot have passed to another process.
-    fn pid(&self) -> Pid {
+    /// Its process id. The child has not been reaped, so the id cannot have passed to another.
+    pub fn pid(&self) -> Pid {
         self.assert_alive();
         self.with_process(|process| Pid::from_child(&process.child))
     }
