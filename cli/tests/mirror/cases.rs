@@ -3,8 +3,11 @@
 //! A superuser's pipeline learns of schema changes from an event trigger, and an owner's must work
 //! them out. When capture is paused, the catalog has moved on by the time that the log is read.
 
-use forebay_testkit::{Case, Cluster, Postgres, differences};
+use std::collections::BTreeSet;
+
+use forebay_testkit::{Case, Cluster, Difference, Postgres, differences};
 use futures::{StreamExt, stream};
+use serde_json::Value;
 
 use crate::support::{FOREBAY, Pipeline};
 
@@ -119,9 +122,20 @@ impl Play<'_> {
         if output.status.success() { Ok(()) } else { Err(output.stderr) }
     }
 
-    async fn differences(&self) -> Vec<forebay_testkit::Difference> {
+    async fn differences(&self) -> Vec<Difference> {
         let server = &self.stage.server;
         differences(&server.url(&self.source), &server.url(&self.target)).await.unwrap()
+    }
+
+    /// The names of the tables whose copy began after the first copy had ended.
+    async fn tables_copied_late(&self) -> BTreeSet<String> {
+        let read = self.stage.cluster.cli(["read", self.pipeline.name, "--format", "changes"]);
+        let output = read.succeeds().await;
+        let changes = output.text().lines().map(|line| line.parse::<Value>().unwrap());
+        let mut late = changes.skip_while(|change| change["operation"] != "copy_complete");
+        assert!(late.next().is_some(), "the first copy has no end");
+        let copies = late.filter(|change| change["operation"] == "copy_begin");
+        copies.map(|change| change["table"].as_str().unwrap().to_owned()).collect()
     }
 
     /// The names of the source's tables, without their schema.
@@ -147,6 +161,16 @@ async fn assert_exact(user: User, timing: Timing) {
     }
     let found: Vec<_> = play.differences().await.iter().map(ToString::to_string).collect();
     assert!(found.is_empty(), "the mirror differs:\n{}", found.join("\n"));
+
+    // A second copy would also mend whatever capture had got wrong.
+    if user == User::Superuser {
+        let lines = cases.iter().flat_map(|case| case.before.lines());
+        let lists = lines.filter_map(|line| line.strip_prefix("-- may be copied again: "));
+        let allowed: Vec<_> = lists.flat_map(|list| list.split(", ")).collect();
+        let mut copied = play.tables_copied_late().await;
+        copied.retain(|table| !allowed.contains(&table.as_str()));
+        assert!(copied.is_empty(), "the log was not enough for {copied:?}");
+    }
 }
 
 async fn assert_never_silent(user: User, timing: Timing) {

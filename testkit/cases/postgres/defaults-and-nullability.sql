@@ -1,4 +1,5 @@
 -- Changes of defaults, NOT NULL and generation neither alter rows nor make the target refuse later ones.
+-- may be copied again: orchard_trees, orchard_rows
 CREATE FUNCTION orchard_year() RETURNS int LANGUAGE sql STABLE AS 'SELECT 1999';
 CREATE TABLE orchard_trees (id serial PRIMARY KEY, kind text NOT NULL DEFAULT 'apple', height int, planted int DEFAULT orchard_year(), doubled int GENERATED ALWAYS AS (height * 2) STORED);
 INSERT INTO orchard_trees (height) VALUES (3), (NULL);

@@ -1,4 +1,5 @@
 -- Rows are still found after the primary key or the replica identity changes, and under a key that is checked late.
+-- may be copied again: loft_rekeyed, loft_unkeyed
 CREATE TABLE loft_rekeyed (id int PRIMARY KEY, ring text NOT NULL);
 CREATE TABLE loft_indexed (ring text NOT NULL, wins int);
 CREATE UNIQUE INDEX loft_ring ON loft_indexed (ring);

@@ -1,4 +1,5 @@
 -- A table that is created while capture runs arrives with all its rows, however it was made and even if it stays empty.
+-- may be copied again: hive_selected, hive_keyless
 CREATE TABLE hive_origin (id int PRIMARY KEY, bees int);
 INSERT INTO hive_origin VALUES (1, 100), (2, 200);
 -- capture starts

@@ -1,4 +1,5 @@
 -- A column has its new type and the values that the source gave it, whether or not the table was rewritten.
+-- may be copied again: mill_converted, mill_same_type
 CREATE TABLE mill_widened (id int PRIMARY KEY, name varchar(5), price numeric(5,2));
 CREATE TABLE mill_converted (id int PRIMARY KEY, grade text, weight numeric(6,3), ground timestamp);
 CREATE TABLE mill_same_type (id int PRIMARY KEY, sacks int);
