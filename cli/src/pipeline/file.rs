@@ -51,7 +51,12 @@ fn parse(text: &str) -> Result<Definition, String> {
         }
         Err(error) => {
             let start = error.span().map_or(0, |span| span.start);
-            faults.borrow_mut().push((start, error.message().to_owned()));
+            // It comes with text that is pasted from a web page, and cannot be seen.
+            let hint = match text.contains('\u{a0}') {
+                true => "; the file has a no-break space, which must be a plain one",
+                false => "",
+            };
+            faults.borrow_mut().push((start, format!("{}{hint}", error.message())));
             Definition::default()
         }
     };

@@ -82,6 +82,7 @@ async fn a_wrong_file_is_named_with_its_lines() {
     for (content, phrases) in [
         (with("tabels = []\n[sink.a]"), &["line 4: unknown key source.tabels", "line 5"][..]),
         (with("password = hunter2"), &["line 4"]),
+        (with("no_copy\u{a0}= true"), &["line 4", "no-break space"]),
         (with("[[sinks]]\nurl = 'file:///a'"), &["line 4", "[sinks.NAME]"]),
         (with("[source.options]\nslto = 'a'"), &["source", "\"slto\""]),
         (with(&"#\n".repeat(600_000)), &["larger than 1 MiB"]),
