@@ -5,12 +5,13 @@ use crate::postgres::sql;
 use crate::v1::TableName;
 use crate::{Error, Result, Table};
 
+/// The third column is NULL if no foreign key points at the table. Finding those reads every
+/// constraint, but only a table with triggers can have any.
 const RELATION_SQL: &str = "
     SELECT c.relkind::text, has_table_privilege(c.oid, 'TRUNCATE'),
-        EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND confrelid = c.oid),
-        EXISTS (
-            SELECT FROM pg_constraint WHERE contype = 'f' AND confrelid = c.oid
-                AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))),
+        CASE WHEN c.relhastriggers OR c.relkind = 'p' THEN (
+            SELECT bool_or(confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
+            FROM pg_constraint WHERE contype = 'f' AND confrelid = c.oid) END,
         k.conname::text,
         ARRAY(SELECT attname::text FROM pg_attribute
             WHERE attrelid = c.oid AND attnum = ANY (k.conkey))
@@ -89,13 +90,13 @@ impl Relation {
             is_always_identity: row.get(6),
             generation_expression: row.get(7),
         });
-        let (has_privilege, is_referenced): (bool, bool) = (row.get(1), row.get(2));
+        let (has_privilege, cascades): (bool, Option<bool>) = (row.get(1), row.get(2));
         Ok(Some(Self {
             name,
             own_rows,
-            may_truncate: has_privilege && !is_referenced,
-            cascades: row.get(3),
-            primary_key: row.get::<_, Option<String>>(4).map(|name| (name, row.get(5))),
+            may_truncate: has_privilege && cascades.is_none(),
+            cascades: cascades == Some(true),
+            primary_key: row.get::<_, Option<String>>(3).map(|name| (name, row.get(4))),
             columns: columns.collect(),
         }))
     }
@@ -115,10 +116,11 @@ impl Relation {
     }
 
     /// Two URLs may name one database, whose changes would then be captured again without end. A
-    /// physical copy of the source has its ids too, but not its slot or the connection that reads it.
+    /// table's id ends in its OID. A physical copy of the source has that too, but not the slot.
     pub async fn check_is_not_source(&self, link: &mut Link, table: &Table) -> Result<()> {
         const SQL: &str = "
-            SELECT to_regclass($1::text)::oid::text = $2 AND current_database() = $3::text AND EXISTS (
+            SELECT to_regclass($1::text)::oid::text = substring($2::text FROM '[0-9]*$')
+                AND current_database() = $3::text AND EXISTS (
                 SELECT FROM pg_replication_slots s LEFT JOIN pg_stat_activity a ON a.pid = active_pid
                 WHERE s.database = current_database()
                     AND (slot_name::text ^@ '_forebay_' OR application_name ^@ '_forebay_'))";
