@@ -49,11 +49,7 @@ impl Problems {
     }
 
     fn warning(&mut self, message: impl Into<String>) {
-        self.0.push(Problem {
-            message: message.into(),
-            fix_sql: String::new(),
-            is_warning: true,
-        });
+        self.0.push(Problem { message: message.into(), fix_sql: String::new(), is_warning: true });
     }
 }
 
@@ -67,10 +63,7 @@ pub(super) async fn check(config: &Config) -> Result<Vec<Problem>> {
 }
 
 async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problems) -> Result<()> {
-    let (user, database) = (
-        sql::name(&config.database.user),
-        sql::name(&config.database.name),
-    );
+    let (user, database) = (sql::name(&config.database.user), sql::name(&config.database.name));
     let row = catalog.client.query_one(SERVER, &[]).await?;
     let is = |at: usize| row.try_get::<_, bool>(at);
     let (is_logical, is_standby, is_superuser) = (is(0)?, is(1)?, is(2)?);
@@ -78,10 +71,8 @@ async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problem
     let count = |at: usize| row.try_get::<_, i64>(at);
     let (max_slots, slots, max_senders, senders) = (count(6)?, count(7)?, count(8)?, count(9)?);
     let found = slot::find(&catalog.client, config, config.slot()).await?;
-    let is_running = found
-        .as_ref()
-        .and_then(|slot| slot.reader)
-        .is_some_and(|(_, is_ours)| is_ours);
+    let is_running =
+        found.as_ref().and_then(|slot| slot.reader).is_some_and(|(_, is_ours)| is_ours);
 
     if is_standby {
         problems.error("the server is a standby; name its primary", "");
@@ -114,14 +105,9 @@ async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problem
     }
     if !may_replicate {
         let fix = format!("ALTER ROLE {user} REPLICATION;");
-        problems.error(
-            format!("the role {user} lacks the REPLICATION attribute"),
-            fix,
-        );
+        problems.error(format!("the role {user} lacks the REPLICATION attribute"), fix);
     } else if has_sender && let Err(error) = Wire::connect(&config.database, &config.name).await {
-        problems
-            .0
-            .push(error.context("a replication connection is refused").into());
+        problems.0.push(error.context("a replication connection is refused").into());
     }
     if !may_create && config.adopted_publication.is_none() {
         problems.error(
@@ -130,11 +116,7 @@ async fn check_server(catalog: &Catalog, config: &Config, problems: &mut Problem
         );
     }
     if !may_emit {
-        let flush = if catalog.version >= 170_000 {
-            ", boolean"
-        } else {
-            ""
-        };
+        let flush = if catalog.version >= 170_000 { ", boolean" } else { "" };
         problems.error(
             format!("the role {user} may not write logical messages"),
             format!("GRANT EXECUTE ON FUNCTION pg_logical_emit_message(boolean, text, text{flush}) TO {user};"),
@@ -170,13 +152,7 @@ async fn check_publication(
     let find = "SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
         FROM pg_publication WHERE pubname = $1";
     let quoted = sql::name(name);
-    match catalog
-        .client
-        .query_opt(find, &[name])
-        .await?
-        .map(|row| row.try_get(0))
-        .transpose()?
-    {
+    match catalog.client.query_opt(find, &[name]).await?.map(|row| row.try_get(0)).transpose()? {
         Some(true) => return Ok(true),
         Some(false) => problems.error(
             format!("the publication {quoted} must publish every operation, by partition"),
@@ -185,10 +161,8 @@ async fn check_publication(
                  publish_via_partition_root = false);"
             ),
         ),
-        None => problems.error(
-            format!("the publication {quoted} does not exist; name one that does"),
-            "",
-        ),
+        None => problems
+            .error(format!("the publication {quoted} does not exist; name one that does"), ""),
     }
     Ok(false)
 }
@@ -203,37 +177,23 @@ async fn check_tables(
     let mut tables = catalog.describe(None).await?;
     tables.retain(|table| selection.has_table(&table.table_name()));
     let names = tables.iter().map(|table| {
-        (
-            table.table_name(),
-            table
-                .columns
-                .iter()
-                .map(|column| column.name.as_str())
-                .collect(),
-        )
+        (table.table_name(), table.columns.iter().map(|column| column.name.as_str()).collect())
     });
-    selection
-        .misses(&Vec::from_iter(names))
-        .into_iter()
-        .for_each(|miss| problems.warning(miss));
+    selection.misses(&Vec::from_iter(names)).into_iter().for_each(|miss| problems.warning(miss));
     if tables.is_empty() && selection.table_patterns().0.is_empty() {
         problems.warning("no table is selected yet; those that are created later will be captured");
     }
     let (adopted, user) = (config.adopted_publication.as_deref(), &config.database.user);
     for table in &tables {
-        let own = choose_key(table, selection)
-            .err()
-            .filter(|it| *it != Obstacle::Unpublished);
+        let own = choose_key(table, selection).err().filter(|it| *it != Obstacle::Unpublished);
         let unpublished = Some(Obstacle::Unpublished).filter(|obstacle| {
             table.leaves.iter().any(|leaf| leaf.entry.is_none())
                 && is_publication_sound
                 && !obstacle.will_pass(table, adopted)
         });
-        problems.0.extend(
-            own.into_iter()
-                .chain(unpublished)
-                .map(|it| it.problem(table, adopted, user)),
-        );
+        problems
+            .0
+            .extend(own.into_iter().chain(unpublished).map(|it| it.problem(table, adopted, user)));
     }
     check_access(catalog, config, &tables, problems).await
 }
@@ -253,31 +213,18 @@ async fn check_access(
             continue;
         };
         let (table, subject) = (&tables[at], tables[at].subject());
-        let grants = [
-            (3, format!("USAGE ON SCHEMA {schema}")),
-            (4, format!("SELECT ON {name}")),
-        ];
-        let lacking = grants
-            .iter()
-            .filter(|(at, _)| !row.try_get(*at).unwrap_or(true));
-        let fix: Vec<_> = lacking
-            .map(|(_, grant)| format!("GRANT {grant} TO {user};"))
-            .collect();
+        let grants = [(3, format!("USAGE ON SCHEMA {schema}")), (4, format!("SELECT ON {name}"))];
+        let lacking = grants.iter().filter(|(at, _)| !row.try_get(*at).unwrap_or(true));
+        let fix: Vec<_> = lacking.map(|(_, grant)| format!("GRANT {grant} TO {user};")).collect();
         if !fix.is_empty() {
-            problems.error(
-                format!("the role {user} may not read table {subject}"),
-                fix.join("\n"),
-            );
+            problems.error(format!("the role {user} may not read table {subject}"), fix.join("\n"));
         }
         if row.try_get(5)? {
             let message = format!("row-level security hides rows of table {subject} from the copy");
             problems.error(message, format!("ALTER ROLE {user} BYPASSRLS;"));
         }
         let computed: Vec<&str> = row.try_get(6)?;
-        for column in table
-            .columns
-            .iter()
-            .filter(|column| computed.contains(&column.name.as_str()))
+        for column in table.columns.iter().filter(|column| computed.contains(&column.name.as_str()))
         {
             if has_column(table, &config.settings.selection, column) {
                 problems.warning(format!(

@@ -41,9 +41,7 @@ pub(super) struct Duties {
 }
 
 pub(super) fn last_copy_request(state: &BTreeMap<String, Bytes>) -> Result<u64> {
-    let id = state
-        .get(REQUEST_KEY)
-        .map_or(Ok(0), |id| serde_json::from_slice(id));
+    let id = state.get(REQUEST_KEY).map_or(Ok(0), |id| serde_json::from_slice(id));
     id.map_err(|_| Error::stop("cannot read the last copy request in the source's state"))
 }
 
@@ -100,21 +98,14 @@ impl Duties {
     /// survey skips some, so it is enough that each table is settled by one of them.
     pub fn surveyed(&mut self, survey: &Survey, skipped: &HashSet<Oid>, tracker: &Tracker) {
         let adopted = self.config.adopted_publication.as_deref();
-        let unpublished = tracker
-            .left_out()
-            .filter(|(obstacle, table)| obstacle.will_pass(table, adopted));
+        let unpublished =
+            tracker.left_out().filter(|(obstacle, table)| obstacle.will_pass(table, adopted));
         let mut open: HashSet<_> = unpublished.map(|(_, table)| table.oid).collect();
         open.extend(skipped);
-        let (request, pending) = self
-            .pending
-            .get_or_insert_with(|| (survey.request, open.clone()));
+        let (request, pending) = self.pending.get_or_insert_with(|| (survey.request, open.clone()));
         pending.retain(|table| open.contains(table));
         if open.is_empty() || pending.is_empty() {
-            self.settled = if open.is_empty() {
-                survey.request
-            } else {
-                *request
-            };
+            self.settled = if open.is_empty() { survey.request } else { *request };
             self.pending = None;
         }
         if !open.is_empty() || tracker.captured().any(|(_, is_in_doubt)| is_in_doubt) {
@@ -149,20 +140,14 @@ impl Duties {
             self.reporter.took_copy_request(self.last_copy_request);
         }
 
-        self.catch_ups
-            .retain(|(_, request)| !request.is_abandoned());
+        self.catch_ups.retain(|(_, request)| !request.is_abandoned());
         if !self.catch_ups.is_empty() && !has_doubt && copies.has_only_stuck() {
-            let due: Vec<_> = self
-                .catch_ups
-                .extract_if(.., |(asked, _)| *asked <= self.settled)
-                .collect();
+            let due: Vec<_> =
+                self.catch_ups.extract_if(.., |(asked, _)| *asked <= self.settled).collect();
             for (_, request) in due {
                 self.report(tracker, copies);
                 output.beat(Duration::ZERO).await?;
-                output
-                    .writer
-                    .caught_up(request, self.problems(tracker, copies, false))
-                    .await?;
+                output.writer.caught_up(request, self.problems(tracker, copies, false)).await?;
             }
         }
         Ok(())
@@ -172,14 +157,11 @@ impl Duties {
         self.reporter.copy(copies.progress());
         let problems = self.problems(tracker, copies, true);
         for at in 0..problems.len().max(self.warnings) {
-            let text = problems.get(at).map(
-                |Problem {
-                     message, fix_sql, ..
-                 }| match fix_sql.as_str() {
+            let text =
+                problems.get(at).map(|Problem { message, fix_sql, .. }| match fix_sql.as_str() {
                     "" => message.clone(),
                     fix => format!("{message}: {}", fix.replace('\n', " ")),
-                },
-            );
+                });
             self.reporter.warn(&format!("table {at:03}"), text);
         }
         self.warnings = problems.len();
@@ -197,9 +179,8 @@ impl Duties {
         }
         let (wanted, sinks) = (Selection::of_tables(&request.tables), &request.sinks);
         let mut is_named = sinks.is_empty();
-        let tables = tracker
-            .captured()
-            .filter(|(version, _)| wanted.has_table(version.table.name()));
+        let tables =
+            tracker.captured().filter(|(version, _)| wanted.has_table(version.table.name()));
         // A restart has begun to copy every table already.
         for (version, is_in_doubt) in tables.filter(|_| !request.restart_capture) {
             if !is_in_doubt {
@@ -211,21 +192,16 @@ impl Duties {
             is_named = true;
         }
         if !is_named {
-            outbox
-                .changes
-                .push((None, change(Operation::CopyComplete, sinks)));
+            outbox.changes.push((None, change(Operation::CopyComplete, sinks)));
         }
         self.last_copy_request = request.id;
-        outbox
-            .edits
-            .push((REQUEST_KEY.to_owned(), Some(request.id.to_string().into())));
+        outbox.edits.push((REQUEST_KEY.to_owned(), Some(request.id.to_string().into())));
         Ok(())
     }
 
     fn hand_out(&mut self, copies: &mut Copies) {
         let has_copies = !copies.is_empty();
-        self.has_copies
-            .send_if_modified(|had| std::mem::replace(had, has_copies) != has_copies);
+        self.has_copies.send_if_modified(|had| std::mem::replace(had, has_copies) != has_copies);
         if !has_copies {
             self.offers.clear();
         }
@@ -240,16 +216,11 @@ impl Duties {
 
     /// What the stream lacks. `passing` takes in what the source will get past by itself.
     fn problems(&self, tracker: &Tracker, copies: &Copies, passing: bool) -> Vec<Problem> {
-        let (adopted, user) = (
-            self.config.adopted_publication.as_deref(),
-            &self.config.database.user,
-        );
+        let (adopted, user) =
+            (self.config.adopted_publication.as_deref(), &self.config.database.user);
         let left_out = (tracker.left_out())
             .filter(|(obstacle, table)| passing || !obstacle.will_pass(table, adopted))
             .map(|(obstacle, table)| obstacle.problem(table, adopted, user));
-        left_out
-            .chain(copies.failures().cloned().map(Problem::from))
-            .take(MAX_PROBLEMS)
-            .collect()
+        left_out.chain(copies.failures().cloned().map(Problem::from)).take(MAX_PROBLEMS).collect()
     }
 }

@@ -16,9 +16,7 @@ pub(super) struct Markers {
 
 impl Markers {
     pub fn new() -> Self {
-        Self {
-            prefix: format!("_forebay_{}", uuid::Uuid::new_v4().simple()),
-        }
+        Self { prefix: format!("_forebay_{}", uuid::Uuid::new_v4().simple()) }
     }
 
     /// The marker comes after every transaction that was visible when this commits.
@@ -32,9 +30,7 @@ impl Markers {
     }
 
     pub fn parse(&self, prefix: &[u8], content: &[u8]) -> Option<Marker> {
-        let content = str::from_utf8(content)
-            .ok()
-            .filter(|_| prefix == self.prefix.as_bytes())?;
+        let content = str::from_utf8(content).ok().filter(|_| prefix == self.prefix.as_bytes())?;
         match content.split_once(' ')? {
             ("survey", number) => number.parse().ok().map(Marker::Survey),
             ("read", number) => number.parse().ok().map(Marker::Read),

@@ -64,10 +64,7 @@ pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Sour
         _ => Err("a publication's name is 1 to 63 bytes"),
     })?;
     let copy_connections = options.take("copy_connections", |count| {
-        let count = count
-            .parse()
-            .ok()
-            .filter(|count| (1..=MAX_COPY_CONNECTIONS).contains(count));
+        let count = count.parse().ok().filter(|count| (1..=MAX_COPY_CONNECTIONS).contains(count));
         count.ok_or_else(|| format!("use 1 to {MAX_COPY_CONNECTIONS}"))
     })?;
     let uses_trigger = options.take("event_trigger", str::parse)?;
@@ -107,19 +104,10 @@ fn is_plain(character: char) -> bool {
 /// It leaves room for a suffix within PostgreSQL's 63 bytes.
 fn own_name(settings: &Settings) -> String {
     let plain = |text: &str, length| -> String {
-        let lower = text
-            .chars()
-            .take(length)
-            .map(|character| character.to_ascii_lowercase());
-        lower
-            .map(|character| if is_plain(character) { character } else { '_' })
-            .collect()
+        let lower = text.chars().take(length).map(|character| character.to_ascii_lowercase());
+        lower.map(|character| if is_plain(character) { character } else { '_' }).collect()
     };
-    format!(
-        "_forebay_{}_{}",
-        plain(&settings.pipeline, 24),
-        plain(&settings.pipeline_id, 16)
-    )
+    format!("_forebay_{}_{}", plain(&settings.pipeline, 24), plain(&settings.pipeline_id, 16))
 }
 
 impl Config {
@@ -167,10 +155,6 @@ impl Source for PostgresSource {
             message += ", and its replication slot, which keeps WAL until the disk is full";
             fix_sql += &format!("\nSELECT pg_drop_replication_slot({name});");
         }
-        Problem {
-            message,
-            fix_sql,
-            is_warning: false,
-        }
+        Problem { message, fix_sql, is_warning: false }
     }
 }

@@ -38,9 +38,5 @@ impl Outbox {
 
 /// A change with no rows.
 pub(super) fn change(operation: Operation, only_for: &[String]) -> Change {
-    Change {
-        operation: operation.into(),
-        only_for: only_for.to_vec(),
-        ..Change::default()
-    }
+    Change { operation: operation.into(), only_for: only_for.to_vec(), ..Change::default() }
 }

@@ -63,19 +63,10 @@ impl Source {
     }
 
     fn stamp(&self, change: Change, index: u64, lsn: Lsn) -> Change {
-        let engine = Some(Engine::Postgres(PostgresOrigin {
-            lsn: lsn.0,
-            xid: self.xid,
-        }));
+        let engine = Some(Engine::Postgres(PostgresOrigin { lsn: lsn.0, xid: self.xid }));
         Change {
-            id: Some(ChangeId {
-                position: self.position.clone(),
-                index,
-            }),
-            origin: Some(Origin {
-                commit_time_us: self.commit_time_us,
-                engine,
-            }),
+            id: Some(ChangeId { position: self.position.clone(), index }),
+            origin: Some(Origin { commit_time_us: self.commit_time_us, engine }),
             ..change
         }
     }
@@ -83,12 +74,7 @@ impl Source {
 
 impl Output {
     pub fn new(writer: Writer, position: Position) -> Self {
-        Self {
-            writer,
-            position,
-            committed: None,
-            deferred: HashMap::new(),
-        }
+        Self { writer, position, committed: None, deferred: HashMap::new() }
     }
 
     pub fn begin(&self, commit_lsn: Lsn, commit_time_us: i64, xid: Xid) -> Source {
@@ -110,16 +96,9 @@ impl Output {
     }
 
     pub async fn commit(&mut self, mut source: Source, end_lsn: Lsn) -> Result<()> {
-        source
-            .edits
-            .into_iter()
-            .for_each(|(key, value)| source.transaction.set_state(key, value));
+        source.edits.into_iter().for_each(|(key, value)| source.transaction.set_state(key, value));
         self.pass(end_lsn);
-        if source.transaction.is_empty() {
-            Ok(())
-        } else {
-            self.send(source.transaction).await
-        }
+        if source.transaction.is_empty() { Ok(()) } else { self.send(source.transaction).await }
     }
 
     /// Commits the position alone, so that the slot can follow it without ever being ahead. It does so
@@ -170,8 +149,6 @@ impl Output {
     async fn send(&mut self, transaction: Transaction) -> Result<()> {
         let lsn = self.position.lsn;
         self.committed = Some((lsn, Instant::now()));
-        self.writer
-            .commit(transaction, self.position.encode(), lsn.0)
-            .await
+        self.writer.commit(transaction, self.position.encode(), lsn.0).await
     }
 }

@@ -21,9 +21,7 @@ impl FromStr for Lsn {
 
     fn from_str(text: &str) -> Result<Self> {
         let half = |half| u32::from_str_radix(half, 16).ok().map(u64::from);
-        let lsn = text
-            .split_once('/')
-            .and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
+        let lsn = text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
         lsn.map(Self)
             .ok_or_else(|| Error::stop(format!("{text:?} is not an LSN, such as 0/16B3748")))
     }
@@ -48,11 +46,7 @@ impl Position {
             let (system, rest) = str::from_utf8(bytes).ok()?.split_once(' ')?;
             let (timeline, lsn) = rest.split_once(' ')?;
             let (system, timeline) = (system.parse().ok()?, timeline.parse().ok()?);
-            Some(Self {
-                system,
-                timeline,
-                lsn: lsn.parse().ok()?,
-            })
+            Some(Self { system, timeline, lsn: lsn.parse().ok()? })
         };
         decode().ok_or_else(|| Error::stop("the stored position is not one of PostgreSQL's"))
     }
@@ -64,11 +58,7 @@ impl Position {
             let mut fields = line.split_whitespace();
             (fields.next()?.parse() == Ok(self.timeline)).then(|| fields.next()?.parse().ok())?
         });
-        let end = if server.timeline == self.timeline {
-            Some(server.lsn)
-        } else {
-            left_at
-        };
+        let end = if server.timeline == self.timeline { Some(server.lsn) } else { left_at };
         server.system == self.system && end.is_some_and(|end| self.lsn <= end)
     }
 }
@@ -78,11 +68,7 @@ mod tests {
     use super::*;
 
     fn at(timeline: u32, lsn: &str) -> Position {
-        Position {
-            system: 7,
-            timeline,
-            lsn: lsn.parse().unwrap(),
-        }
+        Position { system: 7, timeline, lsn: lsn.parse().unwrap() }
     }
 
     #[test]
@@ -98,9 +84,6 @@ mod tests {
         let has = |position: Position| position.is_in_past_of(server, history);
         assert!(has(at(1, "0/30")) && has(at(2, "0/40")) && has(at(4, "0/90")));
         assert!(!has(at(1, "0/31")) && !has(at(3, "0/10")) && !has(at(4, "0/91")));
-        assert!(!has(Position {
-            system: 8,
-            ..at(4, "0/10")
-        }));
+        assert!(!has(Position { system: 8, ..at(4, "0/10") }));
     }
 }

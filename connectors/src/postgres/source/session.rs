@@ -84,14 +84,7 @@ impl Session {
 
     pub async fn run(mut self) -> Result<Infallible> {
         let requests = self.inputs.copy_requests.borrow_and_update().clone();
-        self.duties
-            .start(
-                &requests,
-                &self.tracker,
-                &mut self.effects,
-                &mut self.output,
-            )
-            .await?;
+        self.duties.start(&requests, &self.tracker, &mut self.effects, &mut self.output).await?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -139,17 +132,10 @@ impl Session {
 
     async fn on_message(&mut self, lsn: Lsn, message: Message<'_>) -> Result<()> {
         match message {
-            Message::Row {
-                operation,
-                leaf,
-                old,
-                new,
-            } => self.on_row(lsn, operation, leaf, old, new).await?,
-            Message::Begin {
-                commit_lsn,
-                commit_time_us,
-                xid,
-            } => {
+            Message::Row { operation, leaf, old, new } => {
+                self.on_row(lsn, operation, leaf, old, new).await?
+            }
+            Message::Begin { commit_lsn, commit_time_us, xid } => {
                 self.progress.working_on(Some(commit_time_us));
                 self.open = Some(self.output.begin(commit_lsn, commit_time_us, xid));
             }
@@ -164,11 +150,7 @@ impl Session {
             }
             Message::Other => {}
         }
-        if let Some(open) = self
-            .open
-            .as_mut()
-            .filter(|_| !self.effects.outbox.is_empty())
-        {
+        if let Some(open) = self.open.as_mut().filter(|_| !self.effects.outbox.is_empty()) {
             Box::pin(self.output.write_within(open, &mut self.effects.outbox)).await?;
         }
         Ok(())
@@ -182,14 +164,9 @@ impl Session {
             && relation.logs_whole_rows
             && version.table.has_key()
             && (self.secret.is_none() || version.description.watch.is_none())
-            && !self
-                .inputs
-                .key_watch
-                .kept_keys(&version.description, xid)
-                .await?
+            && !self.inputs.key_watch.kept_keys(&version.description, xid).await?
         {
-            self.tracker
-                .doubt(version.description.oid, &mut self.effects);
+            self.tracker.doubt(version.description.oid, &mut self.effects);
             self.is_due = true;
         }
         self.relations.insert(relation.oid, (relation, None));
@@ -213,23 +190,16 @@ impl Session {
             return Ok(());
         };
         let (relation, layout) = self.relations.get_mut(&leaf).ok_or_else(malformed)?;
-        if layout
-            .as_ref()
-            .is_none_or(|layout| !Arc::ptr_eq(&layout.version, version))
-        {
+        if layout.as_ref().is_none_or(|layout| !Arc::ptr_eq(&layout.version, version)) {
             *layout = Layout::new(version.clone(), relation);
         }
-        let Some(change) = layout
-            .as_ref()
-            .and_then(|layout| layout.change(operation, old, new))
+        let Some(change) = layout.as_ref().and_then(|layout| layout.change(operation, old, new))
         else {
             self.tracker.doubt(table, &mut self.effects);
             self.is_due = true;
             return Ok(());
         };
-        self.effects
-            .copies
-            .observe(table, open.xid, &change, &mut self.effects.outbox);
+        self.effects.copies.observe(table, open.xid, &change, &mut self.effects.outbox);
         open.push(&version.table, change, index, lsn).await
     }
 
@@ -238,10 +208,7 @@ impl Session {
         let (Effects { outbox, copies }, mut done) = (&mut self.effects, Vec::new());
         for &leaf in leaves {
             let index = open.next_index();
-            let table = self
-                .tracker
-                .table_of(leaf)
-                .filter(|table| !done.contains(table));
+            let table = self.tracker.table_of(leaf).filter(|table| !done.contains(table));
             let Some(version) = table.and_then(|table| self.tracker.live(table)) else {
                 continue;
             };
@@ -261,21 +228,11 @@ impl Session {
 
     fn on_notice(&mut self, notice: Notice) -> Result<()> {
         let xid = self.open.as_ref().ok_or_else(malformed)?.xid;
-        let owners = notice
-            .dropped
-            .iter()
-            .filter_map(|&leaf| self.tracker.table_of(leaf));
-        self.surveys
-            .touch(xid, owners.chain(notice.dropped.iter().copied()));
+        let owners = notice.dropped.iter().filter_map(|&leaf| self.tracker.table_of(leaf));
+        self.surveys.touch(xid, owners.chain(notice.dropped.iter().copied()));
         self.tracker.dropped(&notice.dropped, &mut self.effects);
-        notice
-            .dropped
-            .iter()
-            .for_each(|leaf| _ = self.relations.remove(leaf));
-        if let Some(table) = notice
-            .rewritten
-            .and_then(|leaf| self.tracker.table_of(leaf))
-        {
+        notice.dropped.iter().for_each(|leaf| _ = self.relations.remove(leaf));
+        if let Some(table) = notice.rewritten.and_then(|leaf| self.tracker.table_of(leaf)) {
             self.surveys.touch(xid, [table]);
             self.tracker.doubt(table, &mut self.effects);
         }
@@ -283,16 +240,8 @@ impl Session {
             self.tracker.note_gap(&mut self.effects);
         }
         for table in notice.tables {
-            self.surveys.touch(
-                xid,
-                table.leaves.iter().map(|leaf| leaf.oid).chain([table.oid]),
-            );
-            self.tracker.apply(
-                Arc::new(table),
-                Some(&notice.empty),
-                true,
-                &mut self.effects,
-            )?;
+            self.surveys.touch(xid, table.leaves.iter().map(|leaf| leaf.oid).chain([table.oid]));
+            self.tracker.apply(Arc::new(table), Some(&notice.empty), true, &mut self.effects)?;
         }
         self.is_due = true;
         Ok(())
@@ -320,8 +269,7 @@ impl Session {
                 let Some((survey, skipped)) = self.surveys.take(number) else {
                     return Ok(());
                 };
-                self.tracker
-                    .survey(&survey.tables, &skipped, true, &mut self.effects)?;
+                self.tracker.survey(&survey.tables, &skipped, true, &mut self.effects)?;
                 self.duties.surveyed(&survey, &skipped, &self.tracker);
                 Ok(())
             }
@@ -361,11 +309,7 @@ impl Session {
         match event {
             Event::Free(offer) => self.duties.offers.push(offer),
             Event::Read(read, outcome) => {
-                if self
-                    .effects
-                    .copies
-                    .on_outcome(read, outcome, &mut self.effects.outbox)
-                {
+                if self.effects.copies.on_outcome(read, outcome, &mut self.effects.outbox) {
                     self.duties.ask_for_survey();
                 }
             }
@@ -378,13 +322,6 @@ impl Session {
             self.duties.ask_for_survey();
         }
         let requests = self.inputs.copy_requests.borrow_and_update().clone();
-        self.duties
-            .attend(
-                &requests,
-                &self.tracker,
-                &mut self.effects,
-                &mut self.output,
-            )
-            .await
+        self.duties.attend(&requests, &self.tracker, &mut self.effects, &mut self.output).await
     }
 }

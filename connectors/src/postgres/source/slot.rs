@@ -35,10 +35,7 @@ pub(super) async fn find(client: &Client, config: &Config, name: &str) -> Result
         return Ok(None);
     };
     Ok(Some(Slot {
-        confirmed: row
-            .try_get::<_, Option<&str>>(0)?
-            .map(str::parse)
-            .transpose()?,
+        confirmed: row.try_get::<_, Option<&str>>(0)?.map(str::parse).transpose()?,
         is_invalidated: row.try_get(1)?,
         is_usable: row.try_get(2)?,
         reader: row.try_get::<_, Option<i32>>(3)?.zip(Some(row.try_get(4)?)),
@@ -57,9 +54,7 @@ pub(super) async fn free(client: &Client, config: &Config, name: &str) -> Result
             return Err(Error::transient(in_use(name, pid)));
         }
         if is_ours {
-            client
-                .execute("SELECT pg_terminate_backend($1)", &[&pid])
-                .await?;
+            client.execute("SELECT pg_terminate_backend($1)", &[&pid]).await?;
         }
         sleep(Duration::from_millis(50)).await;
     }
@@ -79,9 +74,7 @@ pub(super) async fn create_own(client: &Client, config: &Config) -> Result<Lsn> 
 
 pub(super) async fn remove_own(client: &Client, config: &Config) -> Result<()> {
     if free(client, config, &config.name).await?.is_some() {
-        client
-            .execute("SELECT pg_drop_replication_slot($1)", &[&config.name])
-            .await?;
+        client.execute("SELECT pg_drop_replication_slot($1)", &[&config.name]).await?;
     }
     Ok(())
 }
@@ -93,45 +86,21 @@ pub(super) fn adopt(slot: Option<&Slot>, name: &str, start_at: Option<Lsn>) -> R
             "does not exist; create it with SELECT pg_create_logical_replication_slot({}, 'pgoutput')",
             sql::literal(name)
         ),
-        (
-            Some(Slot {
-                is_usable: false, ..
-            }),
-            _,
-        ) => {
+        (Some(Slot { is_usable: false, .. }), _) => {
             "is not a pgoutput slot of this database, without two-phase decoding; name one that is"
                 .into()
         }
-        (
-            Some(
-                Slot {
-                    is_invalidated: true,
-                    ..
-                }
-                | Slot {
-                    confirmed: None, ..
-                },
-            ),
-            _,
-        ) => "is invalidated or unfinished; drop it and create it again".into(),
-        (
-            Some(Slot {
-                confirmed: Some(confirmed),
-                ..
-            }),
-            Some(start_at),
-        ) if start_at < *confirmed => {
+        (Some(Slot { is_invalidated: true, .. } | Slot { confirmed: None, .. }), _) => {
+            "is invalidated or unfinished; drop it and create it again".into()
+        }
+        (Some(Slot { confirmed: Some(confirmed), .. }), Some(start_at))
+            if start_at < *confirmed =>
+        {
             format!(
                 "is at {confirmed}, and no longer has the changes from {start_at}; start there or later"
             )
         }
-        (
-            Some(Slot {
-                confirmed: Some(confirmed),
-                ..
-            }),
-            _,
-        ) => {
+        (Some(Slot { confirmed: Some(confirmed), .. }), _) => {
             return Ok(start_at.unwrap_or(*confirmed));
         }
     };
@@ -142,22 +111,13 @@ pub(super) fn adopt(slot: Option<&Slot>, name: &str, start_at: Option<Lsn>) -> R
 pub(super) fn verify(slot: Option<&Slot>, config: &Config, lsn: Lsn) -> Result<()> {
     let fault = match slot {
         None => "no longer exists".to_owned(),
-        Some(Slot {
-            is_invalidated: true,
-            ..
-        }) => "was invalidated, as by max_slot_wal_keep_size".to_owned(),
-        Some(Slot {
-            is_usable: true,
-            confirmed: Some(confirmed),
-            ..
-        }) if *confirmed <= lsn => {
+        Some(Slot { is_invalidated: true, .. }) => {
+            "was invalidated, as by max_slot_wal_keep_size".to_owned()
+        }
+        Some(Slot { is_usable: true, confirmed: Some(confirmed), .. }) if *confirmed <= lsn => {
             return Ok(());
         }
-        Some(Slot {
-            is_usable: true,
-            confirmed: Some(confirmed),
-            ..
-        }) => {
+        Some(Slot { is_usable: true, confirmed: Some(confirmed), .. }) => {
             format!("was advanced to {confirmed} by something else")
         }
         Some(_) => "was replaced by another".to_owned(),

@@ -31,15 +31,9 @@ impl FromStr for Snapshot {
         let xid = |text: &str| text.parse::<u64>().ok().map(|full| full as Xid);
         let parse = || {
             let (end, running) = text.split_once(':')?.1.split_once(':')?;
-            let mut running = running
-                .split_terminator(',')
-                .map(xid)
-                .collect::<Option<Vec<_>>>()?;
+            let mut running = running.split_terminator(',').map(xid).collect::<Option<Vec<_>>>()?;
             running.sort_unstable();
-            Some(Self {
-                end: xid(end)?,
-                running,
-            })
+            Some(Self { end: xid(end)?, running })
         };
         parse().ok_or_else(|| Error::stop(format!("the server gave {text:?} for a snapshot")))
     }
@@ -51,9 +45,7 @@ mod tests {
 
     #[test]
     fn it_sees_what_had_ended_also_across_a_wraparound() {
-        let snapshot: Snapshot = "4294967290:4294967302:4294967290,4294967300"
-            .parse()
-            .unwrap();
+        let snapshot: Snapshot = "4294967290:4294967302:4294967290,4294967300".parse().unwrap();
         let seen = [u32::MAX - 6, u32::MAX - 5, u32::MAX, 4, 5, 6, 7].map(|xid| snapshot.sees(xid));
         assert_eq!(seen, [true, false, true, false, true, false, false]);
         assert!("5:5:".parse::<Snapshot>().unwrap().sees(4));

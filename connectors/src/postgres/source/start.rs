@@ -26,21 +26,9 @@ use crate::{Error, Result};
 const QUEUED_EVENTS: usize = 64;
 
 pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infallible> {
-    let Capture {
-        state,
-        writer,
-        durable,
-        copy_requests,
-        catch_ups,
-        copy_gate,
-        reporter,
-        ..
-    } = capture;
-    let stored = capture
-        .position
-        .as_deref()
-        .map(Position::decode)
-        .transpose()?;
+    let Capture { state, writer, durable, copy_requests, catch_ups, copy_gate, reporter, .. } =
+        capture;
+    let stored = capture.position.as_deref().map(Position::decode).transpose()?;
     let last_request = duties::last_copy_request(&state)?;
     let restart = (copy_requests.borrow().iter().rev()).find_map(|request| {
         (request.restart_capture && request.id > last_request).then_some(request.id)
@@ -60,11 +48,7 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
     let secret = install_trigger(&surveyor.catalog, config, &reporter).await?;
 
     let selection = config.settings.selection.clone();
-    let scope = Scope {
-        selection,
-        database: config.database.name.clone(),
-        system: server.system,
-    };
+    let scope = Scope { selection, database: config.database.name.clone(), system: server.system };
     let mut tracker = Tracker::load(scope, &state)?;
     let mut outbox = Outbox::default();
     let copies = Copies::load(&state, |oid| tracker.live(oid), &mut outbox)?;
@@ -89,13 +73,7 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
 
     let mut tasks = JoinSet::new();
     let (markers, requests) = (Markers::new(), Arc::new(Requests::default()));
-    let batches = stream::start(
-        wire,
-        durable,
-        progress.clone(),
-        reporter.clone(),
-        &mut tasks,
-    );
+    let batches = stream::start(wire, durable, progress.clone(), reporter.clone(), &mut tasks);
     let (found, findings) = mpsc::channel(QUEUED_EVENTS);
     tasks.spawn(surveyor.run(requests.clone(), found, markers.clone(), reporter.clone()));
     let ((happened, events), has_copies) =
@@ -103,43 +81,18 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
     for _ in 0..config.copy_connections {
         let (config, gate, markers) = (config.clone(), copy_gate.clone(), markers.clone());
         tasks.spawn(
-            Worker {
-                config,
-                gate,
-                markers,
-                events: happened.clone(),
-            }
-            .run(has_copies.subscribe()),
+            Worker { config, gate, markers, events: happened.clone() }.run(has_copies.subscribe()),
         );
     }
 
-    let mut duties = Duties::new(
-        config.clone(),
-        reporter.clone(),
-        requests,
-        has_copies,
-        last_request,
-    );
+    let mut duties =
+        Duties::new(config.clone(), reporter.clone(), requests, has_copies, last_request);
     duties.restart = restart;
     let output = Output::new(writer, Position { lsn, ..server });
     let key_watch = KeyWatch::new(config.clone());
-    let inputs = Inputs {
-        batches,
-        findings,
-        events,
-        catch_ups,
-        copy_requests,
-        key_watch,
-    };
-    let session = Session::new(
-        tracker,
-        effects,
-        output,
-        duties,
-        inputs,
-        (markers, secret),
-        progress,
-    );
+    let inputs = Inputs { batches, findings, events, catch_ups, copy_requests, key_watch };
+    let session =
+        Session::new(tracker, effects, output, duties, inputs, (markers, secret), progress);
     tokio::select! {
         result = session.run() => result,
         Some(ended) = tasks.join_next() => ended.map_err(Error::transient)?,
@@ -148,6 +101,10 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
 
 /// The end of the server's log.
 async fn identify(wire: &mut Wire) -> Result<Position> {
+    // A standby's timeline would be out of date as soon as it was promoted.
+    if wire.query("SELECT pg_catalog.pg_is_in_recovery()").await? != ["f"] {
+        return Err(Error::transient("the server is a standby; promote it, or name its primary"));
+    }
     let fields = wire.query("IDENTIFY_SYSTEM").await?;
     Position::decode(fields.get(..3).unwrap_or_default().join(" ").as_bytes())
 }
@@ -166,10 +123,7 @@ async fn resume(
         return Err(slot::broken(config, cause));
     }
     let history = match server.timeline > position.timeline {
-        true => wire
-            .query(&format!("TIMELINE_HISTORY {}", server.timeline))
-            .await?
-            .pop(),
+        true => wire.query(&format!("TIMELINE_HISTORY {}", server.timeline)).await?.pop(),
         false => None,
     };
     if !position.is_in_past_of(server, &history.unwrap_or_default()) {
@@ -183,10 +137,7 @@ async fn resume(
     let slot = slot::free(&catalog.client, config, config.slot()).await?;
     slot::verify(slot.as_ref(), config, position.lsn)?;
     if !publication::exists(catalog, config).await? {
-        let cause = format!(
-            "the publication {:?} no longer exists",
-            config.publication()
-        );
+        let cause = format!("the publication {:?} no longer exists", config.publication());
         return Err(slot::broken(config, cause));
     }
     // What was ours before another was adopted would hold the log, or make writes fail, unattended.
@@ -214,9 +165,7 @@ async fn start_afresh(
     }
     if !publication::exists(catalog, config).await? {
         if let Some(name) = &config.adopted_publication {
-            return Err(Error::stop(format!(
-                "the publication {name:?} does not exist; create it"
-            )));
+            return Err(Error::stop(format!("the publication {name:?} does not exist; create it")));
         }
         // The server cannot decode changes that are older than the publication.
         slot::remove_own(client, config).await?;
@@ -237,9 +186,8 @@ async fn start_afresh(
     install_trigger(catalog, config, reporter).await?;
     surveyor.survey(0).await?;
     let client = &surveyor.catalog.client;
-    if let Some(confirmed) = found
-        .filter(|slot| !slot.is_invalidated)
-        .and_then(|slot| slot.confirmed)
+    if let Some(confirmed) =
+        found.filter(|slot| !slot.is_invalidated).and_then(|slot| slot.confirmed)
     {
         return Ok(confirmed);
     }
@@ -260,17 +208,10 @@ async fn install_trigger(
     reporter: &Reporter,
 ) -> Result<Option<trigger::Secret>> {
     if !config.uses_trigger {
-        return trigger::remove(&catalog.client, config)
-            .await
-            .map(|()| None);
+        return trigger::remove(&catalog.client, config).await.map(|()| None);
     }
     let secret = trigger::install(catalog, config).await?;
-    reporter.warn(
-        "trigger",
-        secret
-            .is_none()
-            .then(|| super::check::NO_TRIGGER.to_owned()),
-    );
+    reporter.warn("trigger", secret.is_none().then(|| super::check::NO_TRIGGER.to_owned()));
     Ok(secret)
 }
 
@@ -281,8 +222,5 @@ async fn start_streaming(wire: &mut Wire, config: &Config, lsn: Lsn) -> Result<(
          (proto_version '1', messages 'true', publication_names '{}')",
         publication.replace('\'', "''")
     );
-    wire.query(&start)
-        .await
-        .map(drop)
-        .map_err(|error| error.context("cannot start replication"))
+    wire.query(&start).await.map(drop).map_err(|error| error.context("cannot start replication"))
 }

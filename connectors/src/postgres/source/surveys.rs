@@ -23,8 +23,7 @@ impl Surveys {
     }
 
     pub fn touch(&mut self, xid: Xid, tables: impl IntoIterator<Item = Oid>) {
-        self.touches
-            .extend(tables.into_iter().map(|table| (xid, table)));
+        self.touches.extend(tables.into_iter().map(|table| (xid, table)));
     }
 
     /// Takes a snapshot that is older than that of any survey yet to be added.
@@ -36,15 +35,9 @@ impl Surveys {
 
     /// The survey whose marker has come, and the tables on which it is out of date or silent.
     pub fn take(&mut self, number: u64) -> Option<(Survey, HashSet<Oid>)> {
-        let survey = self
-            .waiting
-            .pop_front_if(|survey| survey.number == number)?;
+        let survey = self.waiting.pop_front_if(|survey| survey.number == number)?;
         self.touches.retain(|(xid, _)| !survey.snapshot.sees(*xid));
-        let skipped = self
-            .touches
-            .iter()
-            .map(|(_, table)| table)
-            .chain(&survey.unsettled);
+        let skipped = self.touches.iter().map(|(_, table)| table).chain(&survey.unsettled);
         let skipped = skipped.copied().collect();
         Some((survey, skipped))
     }
@@ -58,13 +51,7 @@ mod tests {
     fn a_survey_cannot_undo_what_committed_after_its_snapshot() {
         let mut surveys = Surveys::default();
         let (snapshot, unsettled) = ("4:6:4".parse().unwrap(), [40].into());
-        surveys.add(Survey {
-            number: 1,
-            request: 0,
-            snapshot,
-            tables: Vec::new(),
-            unsettled,
-        });
+        surveys.add(Survey { number: 1, request: 0, snapshot, tables: Vec::new(), unsettled });
         [(4, 10), (5, 20), (6, 30)]
             .into_iter()
             .for_each(|(xid, table)| surveys.touch(xid, [table]));

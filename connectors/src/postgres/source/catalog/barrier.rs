@@ -50,14 +50,7 @@ struct Waiting {
 
 impl Barriers {
     pub fn add(&mut self, table: Oid, barrier: Barrier) {
-        self.0.insert(
-            table,
-            Waiting {
-                barrier,
-                since: Instant::now(),
-                writers: None,
-            },
-        );
+        self.0.insert(table, Waiting { barrier, since: Instant::now(), writers: None });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,36 +61,20 @@ impl Barriers {
     pub async fn take_passed(&mut self, client: &Client) -> Result<Vec<Passed>> {
         let mut by_leaf: HashMap<Oid, Vec<(String, Option<i32>)>> = HashMap::new();
         for row in client.query(WRITERS, &[]).await? {
-            by_leaf
-                .entry(row.try_get(0)?)
-                .or_default()
-                .push((row.try_get(1)?, row.try_get(2)?));
+            by_leaf.entry(row.try_get(0)?).or_default().push((row.try_get(1)?, row.try_get(2)?));
         }
         let passed = self.0.extract_if(|_, waiting| {
-            let now = waiting
-                .barrier
-                .leaves
-                .iter()
-                .filter_map(|leaf| by_leaf.get(leaf))
-                .flatten();
-            let writers = waiting
-                .writers
-                .get_or_insert_with(|| now.clone().cloned().collect());
+            let now = waiting.barrier.leaves.iter().filter_map(|leaf| by_leaf.get(leaf)).flatten();
+            let writers = waiting.writers.get_or_insert_with(|| now.clone().cloned().collect());
             let running: HashSet<_> = now.map(|(xid, _)| xid).collect();
             writers.retain(|xid, _| running.contains(xid));
             writers.is_empty()
         });
-        let passed: Vec<_> = passed
-            .map(|(table, waiting)| (table, waiting.barrier))
-            .collect();
+        let passed: Vec<_> = passed.map(|(table, waiting)| (table, waiting.barrier)).collect();
         if passed.is_empty() {
             return Ok(Vec::new());
         }
-        let leaves: Vec<Oid> = passed
-            .iter()
-            .flat_map(|(_, it)| &it.leaves)
-            .copied()
-            .collect();
+        let leaves: Vec<Oid> = passed.iter().flat_map(|(_, it)| &it.leaves).copied().collect();
         let count = "SELECT oid, greatest(reltuples, 0)::int8 FROM pg_class WHERE oid = ANY ($1)";
         let mut rows = HashMap::<Oid, u64>::new();
         for row in client.query(count, &[&leaves]).await? {
@@ -106,11 +83,7 @@ impl Barriers {
         let pass = |(table, barrier): (Oid, Barrier)| Passed {
             table,
             ticket: barrier.ticket,
-            estimated_rows: barrier
-                .leaves
-                .iter()
-                .filter_map(|leaf| rows.get(leaf))
-                .sum(),
+            estimated_rows: barrier.leaves.iter().filter_map(|leaf| rows.get(leaf)).sum(),
         };
         Ok(passed.into_iter().map(pass).collect())
     }

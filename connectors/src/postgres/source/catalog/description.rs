@@ -103,19 +103,13 @@ pub(crate) enum Form {
     Domain(TypeUse),
     Composite(Vec<Column>),
     TableRow(Vec<Column>),
-    Range {
-        element: TypeUse,
-        multirange: (String, String),
-    },
+    Range { element: TypeUse, multirange: (String, String) },
     Multirange(Oid),
 }
 
 impl Description {
     pub fn table_name(&self) -> TableName {
-        TableName {
-            namespace: self.namespace.clone(),
-            name: self.name.clone(),
-        }
+        TableName { namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
     /// For messages.
@@ -128,11 +122,7 @@ impl Description {
     }
 
     pub fn leaf(&self, oid: Oid) -> Option<&Leaf> {
-        self.leaves.get(
-            self.leaves
-                .binary_search_by_key(&oid, |leaf| leaf.oid)
-                .ok()?,
-        )
+        self.leaves.get(self.leaves.binary_search_by_key(&oid, |leaf| leaf.oid).ok()?)
     }
 
     pub fn user_type(&self, oid: Oid) -> Option<&Type> {
@@ -142,10 +132,7 @@ impl Description {
     /// The type beneath any domains.
     pub fn base_of<'a>(&'a self, used: &'a TypeUse) -> &'a TypeUse {
         match self.user_type(used.oid) {
-            Some(Type {
-                form: Form::Domain(base),
-                ..
-            }) => self.base_of(base),
+            Some(Type { form: Form::Domain(base), .. }) => self.base_of(base),
             _ => used,
         }
     }
@@ -155,12 +142,7 @@ impl Description {
 impl Description {
     /// `public.NAME`, published and watched, with these integer columns. The first is its key.
     pub fn example(oid: Oid, name: &str, columns: &[(i16, &str)]) -> Self {
-        let r#type = TypeUse {
-            oid: 23,
-            modifier: -1,
-            sql: "integer".into(),
-            collation: None,
-        };
+        let r#type = TypeUse { oid: 23, modifier: -1, sql: "integer".into(), collation: None };
         let column = |&(number, name): &(i16, &str)| Column {
             number,
             name: name.into(),

@@ -31,10 +31,7 @@ pub(crate) struct KeyWatch {
 
 impl KeyWatch {
     pub fn new(config: Arc<Config>) -> Self {
-        Self {
-            config,
-            connection: None,
-        }
+        Self { config, connection: None }
     }
 
     /// A key that exists after the transaction, as the same object, has existed all along.
@@ -45,9 +42,7 @@ impl KeyWatch {
         };
         let deadline = Instant::now() + MAX_WAIT;
         while Instant::now() < deadline {
-            let row = client
-                .query_one(QUERY, &[&table.key_objects, &table.oid])
-                .await?;
+            let row = client.query_one(QUERY, &[&table.key_objects, &table.oid]).await?;
             if row.try_get::<_, &str>(0)?.parse::<Snapshot>()?.sees(xid) {
                 return Ok(row.try_get(1)?);
             }

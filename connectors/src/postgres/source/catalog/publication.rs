@@ -13,19 +13,12 @@ const BATCH: usize = 100;
 
 pub(crate) async fn exists(catalog: &Catalog, config: &Config) -> Result<bool> {
     let find = "SELECT FROM pg_publication WHERE pubname = $1";
-    Ok(catalog
-        .client
-        .query_opt(find, &[&config.publication()])
-        .await?
-        .is_some())
+    Ok(catalog.client.query_opt(find, &[&config.publication()]).await?.is_some())
 }
 
 pub(crate) async fn create(catalog: &Catalog, config: &Config) -> Result<()> {
-    let create = format!(
-        "CREATE PUBLICATION {} WITH ({})",
-        sql::name(&config.name),
-        options(catalog)
-    );
+    let create =
+        format!("CREATE PUBLICATION {} WITH ({})", sql::name(&config.name), options(catalog));
     Ok(catalog.client.batch_execute(&create).await?)
 }
 
@@ -33,11 +26,8 @@ pub(crate) async fn create(catalog: &Catalog, config: &Config) -> Result<()> {
 /// from before May 2025 can go on missing a table that was added while a transaction was writing it.
 pub(crate) async fn refresh(catalog: &Catalog, config: &Config) -> Result<()> {
     if config.adopted_publication.is_none() {
-        let set = format!(
-            "ALTER PUBLICATION {} SET ({})",
-            sql::name(&config.name),
-            options(catalog)
-        );
+        let set =
+            format!("ALTER PUBLICATION {} SET ({})", sql::name(&config.name), options(catalog));
         catalog.client.batch_execute(&set).await?;
     }
     Ok(())
@@ -45,11 +35,8 @@ pub(crate) async fn refresh(catalog: &Catalog, config: &Config) -> Result<()> {
 
 fn options(catalog: &Catalog) -> String {
     // From 18 on, an UPDATE fails if the replica identity has a column that is not published.
-    let generated = if catalog.version >= 180_000 {
-        ", publish_generated_columns = stored"
-    } else {
-        ""
-    };
+    let generated =
+        if catalog.version >= 180_000 { ", publish_generated_columns = stored" } else { "" };
     format!(
         "publish = 'insert, update, delete, truncate', publish_via_partition_root = false{generated}"
     )
@@ -81,10 +68,7 @@ async fn try_alter(
     leaves: &[&Leaf],
     lock_timeout: &str,
 ) -> Result<bool> {
-    let names: Vec<_> = leaves
-        .iter()
-        .map(|leaf| format!("ONLY {}", leaf.sql))
-        .collect();
+    let names: Vec<_> = leaves.iter().map(|leaf| format!("ONLY {}", leaf.sql)).collect();
     let alter = format!(
         "BEGIN; SET LOCAL lock_timeout = '{lock_timeout}'; ALTER PUBLICATION {} {} TABLE {}",
         sql::name(&config.name),
@@ -100,25 +84,17 @@ async fn try_alter(
     let is_done = match catalog.client.batch_execute(&alter).await {
         Ok(()) => {
             let oids: Vec<Oid> = leaves.iter().map(|leaf| leaf.oid).collect();
-            let row = catalog
-                .client
-                .query_one(&count, &[&config.name, &oids, &adding])
-                .await?;
+            let row = catalog.client.query_one(&count, &[&config.name, &oids, &adding]).await?;
             row.try_get::<_, i64>(0)? == if adding { oids.len() as i64 } else { 0 }
         }
         Err(error) if error.code().is_some_and(is_overtaken) => false,
         Err(error) => return Err(error.into()),
     };
-    catalog
-        .client
-        .batch_execute(if is_done { "COMMIT" } else { "ROLLBACK" })
-        .await?;
+    catalog.client.batch_execute(if is_done { "COMMIT" } else { "ROLLBACK" }).await?;
     Ok(is_done)
 }
 
 /// Whether the user's DDL, or the trigger inside it, can have caused this error.
 fn is_overtaken(code: &SqlState) -> bool {
-    ["22", "23", "3F", "40", "42", "55"]
-        .iter()
-        .any(|class| code.code().starts_with(class))
+    ["22", "23", "3F", "40", "42", "55"].iter().any(|class| code.code().starts_with(class))
 }

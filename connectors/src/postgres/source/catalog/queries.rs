@@ -31,9 +31,8 @@ pub(super) struct Fingerprints {
 impl Catalog {
     pub async fn connect(config: &Config) -> Result<Self> {
         let client = config.connect().await?;
-        let row = client
-            .query_one("SELECT current_setting('server_version_num')::int4", &[])
-            .await?;
+        let row =
+            client.query_one("SELECT current_setting('server_version_num')::int4", &[]).await?;
         let version: i32 = row.try_get(0)?;
         if version < 140_000 {
             return Err(Error::stop(format!(
@@ -56,33 +55,21 @@ impl Catalog {
             ("publication", sql::literal(config.publication())),
             ("own_name", sql::literal(&config.name)),
         ];
-        Ok(Self {
-            client,
-            version,
-            parts,
-        })
+        Ok(Self { client, version, parts })
     }
 
     /// The tables with these oids, or all. One that is gone or cannot be captured is left out.
     pub async fn describe(&self, tables: Option<&[Oid]>) -> Result<Vec<Description>> {
         let describe = self.describe_sql("($1::oid[] IS NULL OR c.oid = ANY ($1))");
-        let row = self
-            .client
-            .query_one(&format!("SELECT ({describe})::text"), &[&tables])
-            .await?;
+        let row = self.client.query_one(&format!("SELECT ({describe})::text"), &[&tables]).await?;
         serde_json::from_str(row.try_get(0)?).map_err(|error| {
-            Error::transient(format!(
-                "the catalog changed while it was being read: {error}"
-            ))
+            Error::transient(format!("the catalog changed while it was being read: {error}"))
         })
     }
 
     pub(super) async fn fingerprints(&self) -> Result<Fingerprints> {
         let tables = self.tables_sql("true");
-        let query = self.fill(
-            include_str!("../sql/fingerprints.sql"),
-            &[("tables", &tables)],
-        );
+        let query = self.fill(include_str!("../sql/fingerprints.sql"), &[("tables", &tables)]);
         let row = self.client.query_one(&query, &[]).await?;
         let (oids, prints): (Vec<Oid>, Vec<i64>) = (row.try_get(2)?, row.try_get(3)?);
         Ok(Fingerprints {
@@ -113,10 +100,7 @@ impl Catalog {
         let mut pieces = template.split("<<");
         let mut filled = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            match piece
-                .split_once(">>")
-                .and_then(|(name, rest)| Some((parts.get(name)?, rest)))
-            {
+            match piece.split_once(">>").and_then(|(name, rest)| Some((parts.get(name)?, rest))) {
                 Some((part, rest)) => filled.extend([part, rest]),
                 None => filled.extend(["<<", piece]),
             }

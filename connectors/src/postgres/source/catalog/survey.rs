@@ -102,14 +102,7 @@ pub(crate) struct Surveyor {
 
 impl Surveyor {
     pub fn new(catalog: Catalog, config: Arc<Config>, progress: Arc<Progress>) -> Self {
-        Self {
-            catalog,
-            config,
-            known: HashMap::new(),
-            has_news: true,
-            surveys: 0,
-            progress,
-        }
+        Self { catalog, config, known: HashMap::new(), has_news: true, surveys: 0, progress }
     }
 
     pub async fn run(
@@ -126,17 +119,13 @@ impl Surveyor {
             }
             let request = {
                 let (request, new) = &mut *requests.wanted.lock();
-                new.drain()
-                    .for_each(|(table, barrier)| barriers.add(table, barrier));
+                new.drain().for_each(|(table, barrier)| barriers.add(table, barrier));
                 *request
             };
             let is_wanted = request > served && findings.capacity() > 0;
             if is_wanted || Instant::now() >= next_poll {
                 let started = Instant::now();
-                self.catalog
-                    .client
-                    .execute(GIVE_WAY, &[&self.config.name])
-                    .await?;
+                self.catalog.client.execute(GIVE_WAY, &[&self.config.name]).await?;
                 let survey = self.survey(request).await?;
                 // However many tables there are, polling takes little of the server's time.
                 let rest = (started.elapsed() * 20).clamp(POLL_INTERVAL, 5 * POLL_INTERVAL);
@@ -145,10 +134,7 @@ impl Surveyor {
                 if !self.has_news && request == served {
                     _ = findings.try_send(Finding::Quiet(survey.snapshot));
                 } else if findings.try_send(Finding::Survey(survey)).is_ok() {
-                    self.catalog
-                        .client
-                        .batch_execute(&markers.emit_sql(marker))
-                        .await?;
+                    self.catalog.client.batch_execute(&markers.emit_sql(marker)).await?;
                     (self.has_news, served) = (false, request);
                 }
             }
@@ -162,11 +148,7 @@ impl Surveyor {
             }
             sleep(PAUSE).await;
             let is_idle = barriers.is_empty() && request == served;
-            let wake_at = if is_idle {
-                next_poll
-            } else {
-                Instant::now() + BARRIER_INTERVAL
-            };
+            let wake_at = if is_idle { next_poll } else { Instant::now() + BARRIER_INTERVAL };
             _ = timeout_at(wake_at, requests.wake.notified()).await;
         }
     }
@@ -176,20 +158,10 @@ impl Surveyor {
         if self.config.adopted_publication.is_none() && self.mend_publication().await? {
             (snapshot, unsettled) = self.look().await?;
         }
-        let mut tables: Vec<_> = self
-            .known
-            .values()
-            .map(|(_, table)| table.clone())
-            .collect();
+        let mut tables: Vec<_> = self.known.values().map(|(_, table)| table.clone()).collect();
         tables.sort_unstable_by_key(|table| table.oid);
         self.surveys += 1;
-        Ok(Survey {
-            number: self.surveys,
-            request,
-            snapshot,
-            tables,
-            unsettled,
-        })
+        Ok(Survey { number: self.surveys, request, snapshot, tables, unsettled })
     }
 
     /// Describes what has changed. Names are looked up outside any snapshot, so a description counts
@@ -198,12 +170,8 @@ impl Surveyor {
         let mut prints = self.catalog.fingerprints().await?;
         let is_new =
             |(oid, print): &(&Oid, &i64)| self.known.get(oid).is_none_or(|it| it.0 != **print);
-        let changed: Vec<Oid> = prints
-            .by_table
-            .iter()
-            .filter(is_new)
-            .map(|(oid, _)| *oid)
-            .collect();
+        let changed: Vec<Oid> =
+            prints.by_table.iter().filter(is_new).map(|(oid, _)| *oid).collect();
         if !changed.is_empty() {
             for table in self.describe(&changed).await? {
                 if let Some(&print) = prints.by_table.get(&table.oid) {
@@ -213,23 +181,16 @@ impl Surveyor {
             prints = self.catalog.fingerprints().await?;
         }
         let count = self.known.len();
-        self.known
-            .retain(|oid, (print, _)| prints.by_table.get(oid) == Some(print));
+        self.known.retain(|oid, (print, _)| prints.by_table.get(oid) == Some(print));
         self.has_news |= !changed.is_empty() || self.known.len() < count;
         self.progress.saw_server_at(prints.lsn);
-        let unsettled = prints
-            .by_table
-            .into_keys()
-            .filter(|oid| !self.known.contains_key(oid));
+        let unsettled = prints.by_table.into_keys().filter(|oid| !self.known.contains_key(oid));
         Ok((prints.snapshot, unsettled.collect()))
     }
 
     /// A generation expression is read under a lock on its table. One that is locked is left out.
     async fn describe(&self, tables: &[Oid]) -> Result<Vec<Description>> {
-        self.catalog
-            .client
-            .batch_execute("SET lock_timeout = '5ms'")
-            .await?;
+        self.catalog.client.batch_execute("SET lock_timeout = '5ms'").await?;
         let (mut described, mut parts) = (Vec::new(), vec![tables]);
         while let Some(part) = parts.pop() {
             match self.catalog.describe(Some(part)).await {
@@ -241,10 +202,7 @@ impl Surveyor {
                 Err(_) => parts.extend(part.chunks(part.len().div_ceil(2))),
             }
         }
-        self.catalog
-            .client
-            .batch_execute("SET lock_timeout = 0")
-            .await?;
+        self.catalog.client.batch_execute("SET lock_timeout = 0").await?;
         Ok(described)
     }
 
@@ -256,11 +214,7 @@ impl Surveyor {
             let is_selected = selection.has_table(&table.table_name());
             let (listed, unlisted): (Vec<_>, Vec<_>) =
                 table.leaves.iter().partition(|leaf| leaf.entry.is_some());
-            drop.extend(
-                listed
-                    .into_iter()
-                    .filter(|leaf| !is_selected || !leaf.may_publish),
-            );
+            drop.extend(listed.into_iter().filter(|leaf| !is_selected || !leaf.may_publish));
             if is_selected
                 && !unlisted.is_empty()
                 && schema::choose_key(table, selection) == Err(Obstacle::Unpublished)

@@ -11,11 +11,8 @@ use crate::postgres::sql;
 use crate::{Error, Result};
 
 /// The suffix of each trigger's name, and its event.
-const EVENTS: [(&str, &str); 3] = [
-    ("ddl", "ddl_command_end"),
-    ("drop", "sql_drop"),
-    ("rewrite", "table_rewrite"),
-];
+const EVENTS: [(&str, &str); 3] =
+    [("ddl", "ddl_command_end"), ("drop", "sql_drop"), ("rewrite", "table_rewrite")];
 
 /// The function runs in the user's session, and must write names and values as ours would. Its plans
 /// are kept while a migration grows the catalog, so they must go by index however small it was.
@@ -49,10 +46,7 @@ impl Secret {
     /// `None` if the trigger did not write it.
     pub fn open(&self, content: &[u8]) -> Option<Notice> {
         let json = content.strip_prefix(self.0.as_bytes())?;
-        Some(serde_json::from_slice(json).unwrap_or(Notice {
-            failed: true,
-            ..Notice::default()
-        }))
+        Some(serde_json::from_slice(json).unwrap_or(Notice { failed: true, ..Notice::default() }))
     }
 }
 
@@ -66,27 +60,18 @@ pub(crate) async fn install(catalog: &Catalog, config: &Config) -> Result<Option
     let is_trusted: Option<bool> = found.map(|row| row.try_get(0)).transpose()?;
     if is_trusted == Some(false) {
         // Its owner could have the trigger run anything, with this role's privileges.
-        return Err(Error::stop(format!(
-            "the schema {schema} belongs to another role; drop it"
-        )));
+        return Err(Error::stop(format!("the schema {schema} belongs to another role; drop it")));
     }
     client.batch_execute("BEGIN").await?;
     let installed = async {
         if is_trusted.is_none() {
-            client
-                .batch_execute(&format!("CREATE SCHEMA {schema}"))
-                .await?;
+            client.batch_execute(&format!("CREATE SCHEMA {schema}")).await?;
         }
-        client
-            .batch_execute(&create_sql(catalog, config, &schema))
-            .await?;
+        client.batch_execute(&create_sql(catalog, config, &schema)).await?;
         for (suffix, event) in EVENTS {
             let name = format!("{}_{suffix}", config.name);
             let find = "SELECT evtenabled = 'A' FROM pg_event_trigger WHERE evtname = $1";
-            let is_enabled = client
-                .query_opt(find, &[&name])
-                .await?
-                .map(|row| row.get(0));
+            let is_enabled = client.query_opt(find, &[&name]).await?.map(|row| row.get(0));
             let name = sql::name(&name);
             if is_enabled.is_none() {
                 let create = format!(
@@ -96,15 +81,10 @@ pub(crate) async fn install(catalog: &Catalog, config: &Config) -> Result<Option
             }
             if is_enabled != Some(true) {
                 // ALWAYS has it fire whatever `session_replication_role` is.
-                client
-                    .batch_execute(&format!("ALTER EVENT TRIGGER {name} ENABLE ALWAYS"))
-                    .await?;
+                client.batch_execute(&format!("ALTER EVENT TRIGGER {name} ENABLE ALWAYS")).await?;
             }
         }
-        client
-            .query_one(&format!("SELECT secret FROM {schema}.secret"), &[])
-            .await?
-            .try_get(0)
+        client.query_one(&format!("SELECT secret FROM {schema}.secret"), &[]).await?.try_get(0)
     };
     match installed.await {
         Ok(secret) => {
@@ -130,43 +110,23 @@ pub(crate) async fn remove(client: &Client, config: &Config) -> Result<()> {
 
 pub(crate) fn removal_sql(config: &Config) -> String {
     let triggers = EVENTS.map(|(suffix, _)| {
-        format!(
-            "DROP EVENT TRIGGER IF EXISTS {};",
-            sql::name(&format!("{}_{suffix}", config.name))
-        )
+        format!("DROP EVENT TRIGGER IF EXISTS {};", sql::name(&format!("{}_{suffix}", config.name)))
     });
     let schema = sql::name(&config.name);
-    format!(
-        "{} DROP SCHEMA IF EXISTS {schema} CASCADE;",
-        triggers.join(" ")
-    )
+    format!("{} DROP SCHEMA IF EXISTS {schema} CASCADE;", triggers.join(" "))
 }
 
 /// The secret is in no table, since other publications would send that and `pg_dump` would lock it.
 fn create_sql(catalog: &Catalog, config: &Config, schema: &str) -> String {
     let chosen = "c.oid = ANY (_roots)";
     let (tables, excluded) = config.settings.selection.table_patterns();
-    let is_included = if tables.is_empty() {
-        "true".to_owned()
-    } else {
-        matches_any(tables)
-    };
+    let is_included = if tables.is_empty() { "true".to_owned() } else { matches_any(tables) };
     let parts = [
         ("tables", &*catalog.tables_sql(chosen)),
         ("describe", &*catalog.describe_sql(chosen)),
         ("may_publish", MAY_PUBLISH),
-        (
-            "is_selected",
-            &*format!("({is_included} AND NOT {})", matches_any(excluded)),
-        ),
-        (
-            "owns_publication",
-            if config.adopted_publication.is_none() {
-                "true"
-            } else {
-                "false"
-            },
-        ),
+        ("is_selected", &*format!("({is_included} AND NOT {})", matches_any(excluded))),
+        ("owns_publication", if config.adopted_publication.is_none() { "true" } else { "false" }),
         ("schema", schema),
     ];
     let body = sql::literal(&catalog.fill(include_str!("../sql/trigger.sql"), &parts));

@@ -65,29 +65,18 @@ impl Copies {
             };
             if let Some((oid, number)) = key.split_once('/') {
                 let number = number.parse().map_err(|_| unreadable())?;
-                strays
-                    .entry(oid)
-                    .or_default()
-                    .insert(value.to_vec(), number);
+                strays.entry(oid).or_default().insert(value.to_vec(), number);
             } else {
                 saved.push((key, Saved::decode(&value[..]).map_err(|_| unreadable())?));
             }
         }
-        let audience = state
-            .get(AUDIENCE_KEY)
-            .map(|value| serde_json::from_slice(value))
-            .transpose();
-        let mut copies = Self {
-            audience: audience.map_err(|_| unreadable())?,
-            ..Self::default()
-        };
+        let audience =
+            state.get(AUDIENCE_KEY).map(|value| serde_json::from_slice(value)).transpose();
+        let mut copies = Self { audience: audience.map_err(|_| unreadable())?, ..Self::default() };
         for (oid, saved) in saved {
             let version = oid.parse().ok().and_then(&live).ok_or_else(unreadable)?;
-            let mut copy = TableCopy::resume(
-                version.clone(),
-                saved,
-                strays.remove(oid).unwrap_or_default(),
-            );
+            let mut copy =
+                TableCopy::resume(version.clone(), saved, strays.remove(oid).unwrap_or_default());
             copy.interrupt(outbox);
             copies.insert(copy);
         }
@@ -117,9 +106,7 @@ impl Copies {
         let audience = union(self.audience.as_deref().unwrap_or(sinks), sinks);
         if self.audience.as_ref() != Some(&audience) {
             let value = serde_json::Value::from(audience.clone()).to_string();
-            outbox
-                .edits
-                .push((AUDIENCE_KEY.to_owned(), Some(value.into())));
+            outbox.edits.push((AUDIENCE_KEY.to_owned(), Some(value.into())));
             self.audience = Some(audience);
         }
     }
@@ -127,9 +114,7 @@ impl Copies {
     /// Writes the COPY_COMPLETE that is owed, if no copy is left.
     pub fn complete(&mut self, outbox: &mut Outbox) {
         if let Some(audience) = self.audience.take_if(|_| self.entries.is_empty()) {
-            outbox
-                .changes
-                .push((None, change(Operation::CopyComplete, &audience)));
+            outbox.changes.push((None, change(Operation::CopyComplete, &audience)));
             outbox.edits.push((AUDIENCE_KEY.to_owned(), None));
             (self.ended, self.unseen) = Default::default();
         }
@@ -152,11 +137,7 @@ impl Copies {
         let Some(entry) = self.entries.get_mut(&table) else {
             return;
         };
-        let mut of_transaction = self
-            .unseen
-            .iter()
-            .rev()
-            .take_while(|(last, _)| *last == xid);
+        let mut of_transaction = self.unseen.iter().rev().take_while(|(last, _)| *last == xid);
         if of_transaction.all(|(_, other)| *other != table) {
             self.unseen.push((xid, table));
         }
@@ -170,23 +151,13 @@ impl Copies {
 
     /// The barriers that new copies must pass before their first read.
     pub fn take_barriers(&mut self) -> Vec<(Oid, Barrier)> {
-        let new = self
-            .entries
-            .iter_mut()
-            .filter(|(_, entry)| entry.stage == Stage::New);
+        let new = self.entries.iter_mut().filter(|(_, entry)| entry.stage == Stage::New);
         let barrier = |(&oid, entry): (&Oid, &mut Entry)| {
             self.last_number += 1;
             entry.stage = Stage::AtBarrier(self.last_number);
             let table = &entry.copy.version.description;
             let leaves = table.leaves.iter().map(|leaf| leaf.oid).collect();
-            (
-                oid,
-                Barrier {
-                    ticket: self.last_number,
-                    subject: table.subject(),
-                    leaves,
-                },
-            )
+            (oid, Barrier { ticket: self.last_number, subject: table.subject(), leaves })
         };
         new.map(barrier).collect()
     }
@@ -201,13 +172,7 @@ impl Copies {
 
     /// Call it only between two transactions of the stream.
     pub fn next_job(&mut self, offer: &Offer) -> Option<Job> {
-        if self
-            .entries
-            .values()
-            .flat_map(|entry| entry.copy.reads())
-            .count()
-            >= MAX_OPEN_READS
-        {
+        if self.entries.values().flat_map(|entry| entry.copy.reads()).count() >= MAX_OPEN_READS {
             return None;
         }
         let now = Instant::now();
@@ -216,10 +181,8 @@ impl Copies {
             |entry: &&mut Entry| matches!(entry.stage, Stage::ReadyFrom(from) if from <= now);
         let mut ready = self.entries.values_mut().filter(is_ready);
         let mut job = ready.find_map(|entry| entry.copy.open_read(self.last_number, offer))?;
-        let of_table = self
-            .unseen
-            .iter()
-            .filter(|(_, table)| *table == job.version.description.oid);
+        let of_table =
+            self.unseen.iter().filter(|(_, table)| *table == job.version.description.oid);
         job.must_see = of_table.map(|(xid, _)| *xid).collect();
         Some(job)
     }
@@ -229,34 +192,21 @@ impl Copies {
         if let Outcome::Snapshot(snapshot) = &outcome {
             self.saw(snapshot);
         }
-        let Some(entry) = self
-            .table_of(read)
-            .and_then(|table| self.entries.get_mut(&table))
-        else {
+        let Some(entry) = self.table_of(read).and_then(|table| self.entries.get_mut(&table)) else {
             return false;
         };
-        entry
-            .failure
-            .take_if(|_| !matches!(outcome, Outcome::Snapshot(_)));
+        entry.failure.take_if(|_| !matches!(outcome, Outcome::Snapshot(_)));
         match outcome {
             Outcome::Snapshot(snapshot) => entry.copy.got_snapshot(read, snapshot, outbox),
             Outcome::Rows(rows, taken) => entry.copy.got_rows(read, rows, taken),
-            Outcome::Done {
-                rows,
-                bytes,
-                is_cut,
-            } => entry.copy.got_end(read, rows, bytes, is_cut),
+            Outcome::Done { rows, bytes, is_cut } => entry.copy.got_end(read, rows, bytes, is_cut),
             Outcome::Failed(error) => {
                 entry.copy.interrupt(outbox);
                 let subject = entry.copy.version.table.subject();
                 let is_altered = error.is_none();
                 let error = error.unwrap_or_else(|| Error::transient("it is being altered"));
                 entry.failure = Some(error.context(format_args!("cannot copy {subject} yet")));
-                let wait = if entry.is_stuck() {
-                    RETRY_LATER
-                } else {
-                    RETRY_SOON
-                };
+                let wait = if entry.is_stuck() { RETRY_LATER } else { RETRY_SOON };
                 entry.stage = Stage::ReadyFrom(Instant::now() + wait);
                 return is_altered;
             }
@@ -271,9 +221,7 @@ impl Copies {
     }
 
     pub fn write_whole_rows(&mut self, outbox: &mut Outbox) {
-        self.entries
-            .values_mut()
-            .for_each(|entry| entry.copy.write_whole_rows(outbox));
+        self.entries.values_mut().for_each(|entry| entry.copy.write_whole_rows(outbox));
     }
 
     /// The read's marker has come.
@@ -292,9 +240,7 @@ impl Copies {
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &Error> {
-        self.entries
-            .values()
-            .filter_map(|entry| entry.failure.as_ref())
+        self.entries.values().filter_map(|entry| entry.failure.as_ref())
     }
 
     /// Whether every copy that is left needs a person.
@@ -310,53 +256,30 @@ impl Copies {
 
     pub fn progress(&self) -> Option<CopyProgress> {
         let CopyProgress { tables, rows, .. } = self.ended;
-        let mut progress = CopyProgress {
-            tables_done: tables,
-            tables,
-            rows_done: rows,
-            rows,
-        };
-        for Entry {
-            copy,
-            estimated_rows,
-            ..
-        } in self.entries.values()
-        {
+        let mut progress = CopyProgress { tables_done: tables, tables, rows_done: rows, rows };
+        for Entry { copy, estimated_rows, .. } in self.entries.values() {
             progress.tables += 1;
             progress.rows_done += copy.saved.rows;
-            progress.rows = progress
-                .rows
-                .saturating_add(copy.saved.rows.max(*estimated_rows));
+            progress.rows = progress.rows.saturating_add(copy.saved.rows.max(*estimated_rows));
         }
         (!self.is_empty()).then_some(progress)
     }
 
     fn insert(&mut self, copy: TableCopy) {
         let oid = copy.version.description.oid;
-        self.entries.insert(
-            oid,
-            Entry {
-                copy,
-                stage: Stage::New,
-                estimated_rows: 0,
-                failure: None,
-            },
-        );
+        self.entries
+            .insert(oid, Entry { copy, stage: Stage::New, estimated_rows: 0, failure: None });
     }
 
     fn table_of(&self, read: u64) -> Option<Oid> {
         let has_read = |entry: &Entry| entry.copy.reads().any(|(number, _)| number == read);
-        self.entries
-            .iter()
-            .find_map(|(oid, entry)| has_read(entry).then_some(*oid))
+        self.entries.iter().find_map(|(oid, entry)| has_read(entry).then_some(*oid))
     }
 }
 
 impl Entry {
     fn is_stuck(&self) -> bool {
-        self.failure
-            .as_ref()
-            .is_some_and(|failure| failure.kind == ErrorKind::Stop)
+        self.failure.as_ref().is_some_and(|failure| failure.kind == ErrorKind::Stop)
     }
 }
 
@@ -364,8 +287,5 @@ fn union(some: &[String], others: &[String]) -> Vec<String> {
     if some.is_empty() || others.is_empty() {
         return Vec::new();
     }
-    some.iter()
-        .chain(others.iter().filter(|sink| !some.contains(sink)))
-        .cloned()
-        .collect()
+    some.iter().chain(others.iter().filter(|sink| !some.contains(sink))).cloned().collect()
 }

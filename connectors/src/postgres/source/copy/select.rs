@@ -21,11 +21,7 @@ pub(crate) enum Part {
 
 /// The children of a plain table are tables of their own.
 pub(super) fn relation(version: &Version) -> String {
-    let only = if version.description.is_partitioned {
-        ""
-    } else {
-        "ONLY "
-    };
+    let only = if version.description.is_partitioned { "" } else { "ONLY " };
     format!("{only}{}", sql::qualified(version.table.name()))
 }
 
@@ -39,11 +35,7 @@ pub(super) fn is_unchanged(version: &Version) -> String {
          (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = '{oid}' AND attnum > 0)"
     );
     if table.is_partitioned {
-        let leaves: Vec<_> = table
-            .leaves
-            .iter()
-            .map(|leaf| leaf.oid.to_string())
-            .collect();
+        let leaves: Vec<_> = table.leaves.iter().map(|leaf| leaf.oid.to_string()).collect();
         condition += &format!(
             " AND ARRAY(SELECT relid::oid FROM pg_partition_tree('{oid}') WHERE isleaf ORDER BY 1) = '{{{}}}'",
             leaves.join(",")
@@ -54,13 +46,8 @@ pub(super) fn is_unchanged(version: &Version) -> String {
 
 /// `None` if a key is not one of this table.
 pub(super) fn copy_statement(version: &Version, part: &Part) -> Option<String> {
-    let stored = version
-        .columns()
-        .filter(|column| column.generation.is_none());
-    let key: Vec<_> = version
-        .key()
-        .map(|column| KeyColumn::new(version, column))
-        .collect();
+    let stored = version.columns().filter(|column| column.generation.is_none());
+    let key: Vec<_> = version.key().map(|column| KeyColumn::new(version, column)).collect();
     let rest = match part {
         Part::Whole => String::new(),
         Part::After { cursor, limit } => {
@@ -68,40 +55,23 @@ pub(super) fn copy_statement(version: &Version, part: &Part) -> Option<String> {
                 Some(cursor) => is_after(&key, &constants(&key, cursor)?),
                 None => "true".to_owned(),
             };
-            format!(
-                "WHERE {condition} ORDER BY {} LIMIT {limit}",
-                names(version.key())
-            )
+            format!("WHERE {condition} ORDER BY {} LIMIT {limit}", names(version.key()))
         }
         Part::Keys(keys) => {
             let is_equal = |encoded: &Vec<u8>| {
                 let pairs = key.iter().zip(constants(&key, encoded)?);
-                let equal: Vec<_> = pairs
-                    .map(|(column, value)| column.compare("=", &value))
-                    .collect();
+                let equal: Vec<_> =
+                    pairs.map(|(column, value)| column.compare("=", &value)).collect();
                 Some(equal.join(" AND "))
             };
-            format!(
-                "WHERE {}",
-                keys.iter()
-                    .map(is_equal)
-                    .collect::<Option<Vec<_>>>()?
-                    .join(" OR ")
-            )
+            format!("WHERE {}", keys.iter().map(is_equal).collect::<Option<Vec<_>>>()?.join(" OR "))
         }
     };
-    Some(format!(
-        "COPY (SELECT {} FROM {} {rest}) TO STDOUT",
-        names(stored),
-        relation(version)
-    ))
+    Some(format!("COPY (SELECT {} FROM {} {rest}) TO STDOUT", names(stored), relation(version)))
 }
 
 fn names<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
-    columns
-        .map(|column| sql::name(&column.name))
-        .collect::<Vec<_>>()
-        .join(", ")
+    columns.map(|column| sql::name(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
 /// ORDER BY uses a type's own operators, so comparisons must too. With no search path, those of a type
@@ -115,39 +85,24 @@ struct KeyColumn<'a> {
 impl<'a> KeyColumn<'a> {
     fn new(version: &'a Version, column: &'a Column) -> Self {
         let base = version.description.base_of(&column.r#type);
-        let operators = version
-            .description
-            .user_type(base.oid)
-            .and_then(|it| it.operators.as_deref());
+        let operators =
+            version.description.user_type(base.oid).and_then(|it| it.operators.as_deref());
         let mut expression = sql::name(&column.name);
         if base.oid != column.r#type.oid {
             expression = format!("{expression}::{}", base.sql);
         }
-        Self {
-            expression,
-            base_type: &base.sql,
-            operators: operators.unwrap_or("pg_catalog"),
-        }
+        Self { expression, base_type: &base.sql, operators: operators.unwrap_or("pg_catalog") }
     }
 
     fn compare(&self, operator: &str, value: &str) -> String {
-        format!(
-            "{} OPERATOR({}.{operator}) {value}",
-            self.expression, self.operators
-        )
+        format!("{} OPERATOR({}.{operator}) {value}", self.expression, self.operators)
     }
 }
 
 fn constants(key: &[KeyColumn], encoded: &[u8]) -> Option<Vec<String>> {
-    let row = Row::decode(encoded)
-        .ok()
-        .filter(|row| row.values.len() == key.len())?;
+    let row = Row::decode(encoded).ok().filter(|row| row.values.len() == key.len())?;
     let constant = |(column, value): (&KeyColumn, _)| {
-        Some(format!(
-            "{}::{}",
-            sql::literal(&values::to_text(value)?),
-            column.base_type
-        ))
+        Some(format!("{}::{}", sql::literal(&values::to_text(value)?), column.base_type))
     };
     key.iter().zip(&row.values).map(constant).collect()
 }
@@ -156,14 +111,8 @@ fn is_after(key: &[KeyColumn], values: &[String]) -> String {
     let ([first, rest @ ..], [value, later @ ..]) = (key, values) else {
         return "false".to_owned();
     };
-    if rest
-        .iter()
-        .all(|column| column.operators == first.operators)
-    {
-        let columns: Vec<_> = key
-            .iter()
-            .map(|column| column.expression.as_str())
-            .collect();
+    if rest.iter().all(|column| column.operators == first.operators) {
+        let columns: Vec<_> = key.iter().map(|column| column.expression.as_str()).collect();
         return format!(
             "({}) OPERATOR({}.>) ({})",
             columns.join(", "),

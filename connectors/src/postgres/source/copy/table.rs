@@ -77,34 +77,18 @@ enum End {
 impl TableCopy {
     pub fn resume(version: Arc<Version>, saved: Saved, strays: HashMap<Vec<u8>, u64>) -> Self {
         let last_stray = strays.values().copied().max().unwrap_or(0);
-        Self {
-            version,
-            saved,
-            strays,
-            last_stray,
-            reads: VecDeque::new(),
-            row_bytes: None,
-        }
+        Self { version, saved, strays, last_stray, reads: VecDeque::new(), row_bytes: None }
     }
 
     pub fn begin(version: Arc<Version>, only_for: Vec<String>, outbox: &mut Outbox) -> Self {
-        let mut copy = Self::resume(
-            version,
-            Saved {
-                only_for,
-                ..Saved::default()
-            },
-            HashMap::new(),
-        );
+        let mut copy =
+            Self::resume(version, Saved { only_for, ..Saved::default() }, HashMap::new());
         copy.restart(outbox);
         copy
     }
 
     pub fn restart(&mut self, outbox: &mut Outbox) {
-        outbox.push(
-            &self.version.table,
-            change(Operation::CopyBegin, &self.saved.only_for),
-        );
+        outbox.push(&self.version.table, change(Operation::CopyBegin, &self.saved.only_for));
         self.rescan(outbox);
     }
 
@@ -119,14 +103,9 @@ impl TableCopy {
     /// Goes on under a version that has the same rows.
     pub fn follow(&mut self, version: &Arc<Version>, outbox: &mut Outbox) {
         let old = std::mem::replace(&mut self.version, version.clone());
-        let keeps_order = old
-            .key()
-            .map(|it| &it.r#type)
-            .eq(version.key().map(|it| &it.r#type))
+        let keeps_order = old.key().map(|it| &it.r#type).eq(version.key().map(|it| &it.r#type))
             && (old.table.schema().types == version.table.schema().types
-                || version
-                    .key()
-                    .all(|column| column.r#type.oid < FIRST_USER_OID));
+                || version.key().all(|column| column.r#type.oid < FIRST_USER_OID));
         if old.table.schema_id() != version.table.schema_id() {
             self.interrupt(outbox);
             if !keeps_order {
@@ -143,9 +122,7 @@ impl TableCopy {
 
     /// Takes note of a live change of the table.
     pub fn observe(&mut self, xid: Xid, change: &Change, outbox: &mut Outbox) {
-        self.reads
-            .iter_mut()
-            .for_each(|read| read.window.record(xid, change));
+        self.reads.iter_mut().for_each(|read| read.window.record(xid, change));
         if !self.version.table.has_key() {
             return self.defer_unseen(outbox);
         }
@@ -157,10 +134,8 @@ impl TableCopy {
         if !has_begun || after.values.iter().all(is_sent) {
             return;
         }
-        let (old, new) = (
-            self.version.table.encode_key(before),
-            self.version.table.encode_key(after),
-        );
+        let (old, new) =
+            (self.version.table.encode_key(before), self.version.table.encode_key(after));
         // After the scan, sinks have every row but the strays.
         if old == new || (self.saved.is_scanned && !self.strays.contains_key(&old)) {
             return;
@@ -169,9 +144,7 @@ impl TableCopy {
             return self.rescan(outbox);
         }
         self.last_stray += 1;
-        outbox
-            .edits
-            .push((self.stray_key(self.last_stray), Some(new.clone().into())));
+        outbox.edits.push((self.stray_key(self.last_stray), Some(new.clone().into())));
         if let Some(earlier) = self.strays.insert(new, self.last_stray) {
             outbox.edits.push((self.stray_key(earlier), None));
         }
@@ -180,13 +153,8 @@ impl TableCopy {
     /// Opens the next read, if one can start now.
     pub fn open_read(&mut self, number: u64, offer: &Offer) -> Option<Job> {
         let after = |cursor| {
-            let fitting = self
-                .row_bytes
-                .map_or(FIRST_CHUNK_ROWS, |bytes| offer.max_bytes / bytes);
-            Part::After {
-                cursor,
-                limit: fitting.min(offer.max_rows).max(1),
-            }
+            let fitting = self.row_bytes.map_or(FIRST_CHUNK_ROWS, |bytes| offer.max_bytes / bytes);
+            Part::After { cursor, limit: fitting.min(offer.max_rows).max(1) }
         };
         let part = match self.reads.back() {
             None if !self.version.table.has_key() => Part::Whole,
@@ -194,11 +162,11 @@ impl TableCopy {
                 Part::Keys(self.strays.keys().take(STRAYS_PER_READ).cloned().collect())
             }
             None => after(self.saved.cursor.clone()),
-            Some(Read {
-                part: Part::After { .. },
-                end: Some(End::At(key)),
-                ..
-            }) if self.reads.len() < MAX_OPEN_READS => after(Some(key.clone())),
+            Some(Read { part: Part::After { .. }, end: Some(End::At(key)), .. })
+                if self.reads.len() < MAX_OPEN_READS =>
+            {
+                after(Some(key.clone()))
+            }
             Some(_) => return None,
         };
         let cancelled = CancellationToken::new();
@@ -223,9 +191,7 @@ impl TableCopy {
 
     /// The number of each open read, and whether its worker has finished.
     pub fn reads(&self) -> impl Iterator<Item = (u64, bool)> {
-        self.reads
-            .iter()
-            .map(|read| (read.number, read.end.is_some()))
+        self.reads.iter().map(|read| (read.number, read.end.is_some()))
     }
 
     pub fn got_snapshot(&mut self, number: u64, snapshot: Snapshot, outbox: &mut Outbox) {
@@ -245,30 +211,20 @@ impl TableCopy {
     }
 
     pub fn got_end(&mut self, number: u64, rows: Vec<Row>, bytes: u64, is_cut: bool) {
-        self.row_bytes = bytes
-            .checked_div(rows.len() as u64)
-            .map(|it| it.max(1))
-            .or(self.row_bytes);
+        self.row_bytes =
+            bytes.checked_div(rows.len() as u64).map(|it| it.max(1)).or(self.row_bytes);
         let last_key = rows.last().map(|row| self.version.table.encode_key(row));
         let Some(read) = self.read(number) else {
             return;
         };
         let is_full = matches!(read.part, Part::After { limit, .. } if rows.len() as u64 >= limit);
-        read.end = Some(
-            last_key
-                .filter(|_| is_cut || is_full)
-                .map_or(End::All, End::At),
-        );
+        read.end = Some(last_key.filter(|_| is_cut || is_full).map_or(End::All, End::At));
         read.rows.extend(rows);
     }
 
     /// Writes what has come of a table with no key, which needs no patching.
     pub fn write_whole_rows(&mut self, outbox: &mut Outbox) {
-        let Some(read) = self
-            .reads
-            .front_mut()
-            .filter(|read| read.part == Part::Whole)
-        else {
+        let Some(read) = self.reads.front_mut().filter(|read| read.part == Part::Whole) else {
             return;
         };
         read.taken = None;
@@ -283,23 +239,11 @@ impl TableCopy {
     pub fn close_read(&mut self, number: u64, outbox: &mut Outbox) -> bool {
         let table = self.version.table.clone();
         let read = self.reads.pop_front().filter(|read| read.number == number);
-        let Some(Read {
-            part,
-            last_stray,
-            window,
-            rows,
-            end: Some(end),
-            ..
-        }) = read
-        else {
+        let Some(Read { part, last_stray, window, rows, end: Some(end), .. }) = read else {
             self.interrupt(outbox);
             return false;
         };
-        let rows = if part == Part::Whole {
-            Some(rows)
-        } else {
-            window.patch(&table, rows)
-        };
+        let rows = if part == Part::Whole { Some(rows) } else { window.patch(&table, rows) };
         let Some(rows) = rows else {
             // A smaller chunk is open for less long.
             self.row_bytes = self.row_bytes.map(|bytes| bytes.saturating_mul(2));
@@ -336,9 +280,7 @@ impl TableCopy {
         };
         let (number, unseen) = (read.number, read.window.take_unseen());
         if read.window.has_overflowed()
-            || unseen
-                .iter()
-                .any(|it| it.operation() == Operation::Truncate)
+            || unseen.iter().any(|it| it.operation() == Operation::Truncate)
         {
             return self.interrupt(outbox);
         }
@@ -348,9 +290,7 @@ impl TableCopy {
                 before: Some(row),
                 ..change(Operation::RetractedRow, only_for)
             });
-            let changes = gone
-                .into_iter()
-                .chain(after.map(|row| copied(row, only_for)));
+            let changes = gone.into_iter().chain(after.map(|row| copied(row, only_for)));
             outbox
                 .deferred
                 .extend(changes.map(|change| (number, self.version.table.clone(), change)));
@@ -361,10 +301,8 @@ impl TableCopy {
     fn rescan(&mut self, outbox: &mut Outbox) {
         self.reads.clear();
         self.forget_strays(|_, _| true, outbox);
-        self.saved = Saved {
-            only_for: std::mem::take(&mut self.saved.only_for),
-            ..Saved::default()
-        };
+        self.saved =
+            Saved { only_for: std::mem::take(&mut self.saved.only_for), ..Saved::default() };
         self.write(Vec::new(), outbox);
     }
 
@@ -373,19 +311,12 @@ impl TableCopy {
         for row in rows {
             outbox.push(&self.version.table, copied(row, &self.saved.only_for));
         }
-        outbox
-            .edits
-            .push((self.state_key(), Some(self.saved.encode_to_vec().into())));
+        outbox.edits.push((self.state_key(), Some(self.saved.encode_to_vec().into())));
     }
 
     fn forget_strays(&mut self, is_done: impl Fn(&Vec<u8>, u64) -> bool, outbox: &mut Outbox) {
-        let done: Vec<_> = self
-            .strays
-            .extract_if(|key, noted| is_done(key, *noted))
-            .collect();
-        outbox
-            .edits
-            .extend(done.iter().map(|(_, noted)| (self.stray_key(*noted), None)));
+        let done: Vec<_> = self.strays.extract_if(|key, noted| is_done(key, *noted)).collect();
+        outbox.edits.extend(done.iter().map(|(_, noted)| (self.stray_key(*noted), None)));
     }
 
     fn read(&mut self, number: u64) -> Option<&mut Read> {
@@ -402,8 +333,5 @@ impl TableCopy {
 }
 
 fn copied(row: Row, only_for: &[String]) -> Change {
-    Change {
-        after: Some(row),
-        ..change(Operation::CopiedRow, only_for)
-    }
+    Change { after: Some(row), ..change(Operation::CopiedRow, only_for) }
 }

@@ -23,28 +23,17 @@ const KEYS: i64 = 40;
 type Rows = BTreeMap<i64, i64>;
 
 fn row(key: i64, value: Option<i64>) -> Row {
-    let integer = |value| Value {
-        kind: Some(Kind::Integer(value)),
-    };
-    Row {
-        values: vec![integer(key), value.map_or(UNCHANGED, integer)],
-    }
+    let integer = |value| Value { kind: Some(Kind::Integer(value)) };
+    Row { values: vec![integer(key), value.map_or(UNCHANGED, integer)] }
 }
 
 fn integer(row: &Row, at: usize) -> Option<i64> {
-    if let Some(Kind::Integer(value)) = row.values[at].kind {
-        Some(value)
-    } else {
-        None
-    }
+    if let Some(Kind::Integer(value)) = row.values[at].kind { Some(value) } else { None }
 }
 
 /// By the rules of `changes.proto`, which on a whole table are those of SQL.
 fn apply(rows: &mut Rows, change: &Change) {
-    let old = change
-        .before
-        .as_ref()
-        .and_then(|row| rows.remove(&integer(row, 0)?));
+    let old = change.before.as_ref().and_then(|row| rows.remove(&integer(row, 0)?));
     if let Some(after) = &change.after {
         rows.extend(integer(after, 0).zip(integer(after, 1).or(old)));
     }
@@ -60,11 +49,7 @@ fn random_change(rows: &Rows, random: &mut StdRng) -> Change {
         }
         (true, true) => (Operation::Delete, Some(key), None),
     };
-    Change {
-        before: before.map(|key| row(key, None)),
-        after,
-        ..change(operation, &[])
-    }
+    Change { before: before.map(|key| row(key, None)), after, ..change(operation, &[]) }
 }
 
 fn select(rows: &Rows, part: &Part) -> Vec<Row> {
@@ -74,25 +59,15 @@ fn select(rows: &Rows, part: &Part) -> Vec<Row> {
         Part::Keys(keys) => keys.iter().any(|asked| decode(asked) == **key),
         Part::Whole => true,
     });
-    let limit = if let Part::After { limit, .. } = part {
-        *limit as usize
-    } else {
-        usize::MAX
-    };
-    rows.take(limit)
-        .map(|(key, value)| row(*key, Some(*value)))
-        .collect()
+    let limit = if let Part::After { limit, .. } = part { *limit as usize } else { usize::MAX };
+    rows.take(limit).map(|(key, value)| row(*key, Some(*value))).collect()
 }
 
 #[test]
 fn a_sink_has_only_true_rows_and_in_the_end_all() {
     let table = Arc::new(Description::example(1, "t", &[(1, "id"), (2, "n")]));
     let version = Version::new(table, &[1], &Scope::default(), None).unwrap();
-    let offer = Offer {
-        max_rows: 3,
-        max_bytes: 1000,
-        job: tokio::sync::oneshot::channel().0,
-    };
+    let offer = Offer { max_rows: 3, max_bytes: 1000, job: tokio::sync::oneshot::channel().0 };
     for seed in 0..300 {
         let (mut random, mut outbox) = (StdRng::seed_from_u64(seed), Outbox::default());
         let mut copy = TableCopy::begin(version.clone(), Vec::new(), &mut outbox);
@@ -125,15 +100,8 @@ fn a_sink_has_only_true_rows_and_in_the_end_all() {
                     apply(&mut sink, &change);
                 }
             }
-            outbox
-                .changes
-                .drain(..)
-                .for_each(|(_, change)| apply(&mut sink, &change));
-            assert!(
-                sink.iter()
-                    .all(|(key, value)| source.get(key) == Some(value)),
-                "seed {seed}"
-            );
+            outbox.changes.drain(..).for_each(|(_, change)| apply(&mut sink, &change));
+            assert!(sink.iter().all(|(key, value)| source.get(key) == Some(value)), "seed {seed}");
             has_ended
         });
         assert!(has_ended, "seed {seed}");

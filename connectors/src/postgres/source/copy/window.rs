@@ -28,19 +28,11 @@ pub(super) struct Window<S: Visibility> {
 
 impl<S: Visibility> Window<S> {
     pub fn new() -> Self {
-        Self {
-            snapshot: None,
-            changes: Some(Vec::new()),
-            bytes: 0,
-        }
+        Self { snapshot: None, changes: Some(Vec::new()), bytes: 0 }
     }
 
     pub fn record(&mut self, transaction: S::Transaction, change: &Change) {
-        if self
-            .snapshot
-            .as_ref()
-            .is_some_and(|snapshot| snapshot.sees(transaction))
-        {
+        if self.snapshot.as_ref().is_some_and(|snapshot| snapshot.sees(transaction)) {
             return;
         }
         self.changes.take_if(|_| self.bytes > MAX_BYTES);
@@ -78,11 +70,8 @@ impl<S: Visibility> Window<S> {
         if unseen.is_empty() {
             return Some(rows);
         }
-        let mut places: HashMap<_, _> = rows
-            .iter()
-            .map(|row| table.encode_key(row))
-            .zip(0..)
-            .collect();
+        let mut places: HashMap<_, _> =
+            rows.iter().map(|row| table.encode_key(row)).zip(0..).collect();
         let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
         for change in unseen {
             if change.operation() == Operation::Truncate {
@@ -95,11 +84,8 @@ impl<S: Visibility> Window<S> {
                 continue;
             };
             if let (Some(mut row), Some(after)) = (rows[place].take(), change.after) {
-                let changed = row
-                    .values
-                    .iter_mut()
-                    .zip(after.values)
-                    .filter(|(_, new)| is_sent(new));
+                let changed =
+                    row.values.iter_mut().zip(after.values).filter(|(_, new)| is_sent(new));
                 changed.for_each(|(old, new)| *old = new);
                 places.insert(table.encode_key(&row), place);
                 rows[place] = Some(row);
@@ -115,12 +101,7 @@ pub(super) fn is_sent(value: &Value) -> bool {
 
 /// About how much memory it takes.
 fn weight(change: &Change) -> usize {
-    let values: usize = change
-        .before
-        .iter()
-        .chain(&change.after)
-        .map(|row| row.values.len())
-        .sum();
+    let values: usize = change.before.iter().chain(&change.after).map(|row| row.values.len()).sum();
     size_of::<Change>() + values * size_of::<Value>() + change.encoded_len()
 }
 
@@ -144,39 +125,19 @@ mod tests {
 
     fn table() -> Arc<Table> {
         let (table, columns) = (Some(TableName::default()), vec![Column::default(); 3]);
-        Table::new(TableSchema {
-            table,
-            columns,
-            key: vec![0],
-            ..TableSchema::default()
-        })
-        .unwrap()
+        Table::new(TableSchema { table, columns, key: vec![0], ..TableSchema::default() }).unwrap()
     }
 
     /// 0 stands for unchanged.
     fn row(values: [i64; 3]) -> Row {
         let kind = |value| {
-            if value == 0 {
-                Kind::Unchanged(true)
-            } else {
-                Kind::Integer(value)
-            }
+            if value == 0 { Kind::Unchanged(true) } else { Kind::Integer(value) }
         };
-        Row {
-            values: values
-                .map(|value| Value {
-                    kind: Some(kind(value)),
-                })
-                .into(),
-        }
+        Row { values: values.map(|value| Value { kind: Some(kind(value)) }).into() }
     }
 
     fn change(before: Option<[i64; 3]>, after: Option<[i64; 3]>) -> Change {
-        Change {
-            before: before.map(row),
-            after: after.map(row),
-            ..Change::default()
-        }
+        Change { before: before.map(row), after: after.map(row), ..Change::default() }
     }
 
     #[test]
@@ -205,14 +166,8 @@ mod tests {
             (0..times).for_each(|_| window.record(1, &change));
             window.patch(&table(), vec![row([1, 1, 1])])
         };
-        let truncate = Change {
-            operation: Operation::Truncate.into(),
-            ..Change::default()
-        };
+        let truncate = Change { operation: Operation::Truncate.into(), ..Change::default() };
         assert_eq!(patched(truncate, 1), Some(vec![]));
-        assert_eq!(
-            patched(change(None, Some([2, 2, 2])), MAX_BYTES / 100),
-            None
-        );
+        assert_eq!(patched(change(None, Some([2, 2, 2])), MAX_BYTES / 100), None);
     }
 }

@@ -76,12 +76,7 @@ impl From<Error> for Failure {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         const GONE: [SqlState; 2] = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME];
-        Self(
-            error
-                .code()
-                .is_none_or(|code| !GONE.contains(code))
-                .then(|| error.into()),
-        )
+        Self(error.code().is_none_or(|code| !GONE.contains(code)).then(|| error.into()))
     }
 }
 
@@ -97,22 +92,11 @@ impl Worker {
     pub async fn run(self, mut has_work: watch::Receiver<bool>) -> Result<Infallible> {
         let mut connection = None;
         loop {
-            has_work
-                .wait_for(|has_work| *has_work)
-                .await
-                .map_err(|_| stopping())?;
+            has_work.wait_for(|has_work| *has_work).await.map_err(|_| stopping())?;
             let max_bytes = self.gate.room().await?;
-            let max_rows = self
-                .gate
-                .max_chunk_rows()
-                .div_ceil(self.config.copy_connections as u64);
+            let max_rows = self.gate.max_chunk_rows().div_ceil(self.config.copy_connections as u64);
             let (job, given) = oneshot::channel();
-            self.send(Event::Free(Offer {
-                max_rows,
-                max_bytes,
-                job,
-            }))
-            .await?;
+            self.send(Event::Free(Offer { max_rows, max_bytes, job })).await?;
             let Ok(job) = given.await else {
                 connection = None;
                 continue;
@@ -121,21 +105,12 @@ impl Worker {
             match job.cancelled.run_until_cancelled(read).await {
                 Some(Ok((rows, bytes, is_cut))) => {
                     let count = rows.len() as u64;
-                    self.send(Event::Read(
-                        job.read,
-                        Outcome::Done {
-                            rows,
-                            bytes,
-                            is_cut,
-                        },
-                    ))
-                    .await?;
+                    self.send(Event::Read(job.read, Outcome::Done { rows, bytes, is_cut })).await?;
                     self.gate.pace(count, bytes).await;
                 }
                 Some(Err(Failure(error))) => {
                     connection = None;
-                    self.send(Event::Read(job.read, Outcome::Failed(error)))
-                        .await?;
+                    self.send(Event::Read(job.read, Outcome::Failed(error))).await?;
                 }
                 None => connection = None,
             }
@@ -153,8 +128,7 @@ impl Worker {
             None => connection.insert(self.config.connect().await?),
         };
         let snapshot = begin(client, job).await?;
-        self.send(Event::Read(job.read, Outcome::Snapshot(snapshot)))
-            .await?;
+        self.send(Event::Read(job.read, Outcome::Snapshot(snapshot))).await?;
 
         let statement = select::copy_statement(&job.version, &job.part).ok_or(Failure(None))?;
         let mut lines = pin!(client.copy_out(&statement).await?);
@@ -169,19 +143,15 @@ impl Worker {
             rows.push(row);
             if job.part == Part::Whole && (bytes >= max_bytes || rows.len() as u64 >= max_rows) {
                 let (count, (taken, is_taken)) = (rows.len() as u64, oneshot::channel());
-                self.send(Event::Read(
-                    job.read,
-                    Outcome::Rows(std::mem::take(&mut rows), taken),
-                ))
-                .await?;
+                self.send(Event::Read(job.read, Outcome::Rows(std::mem::take(&mut rows), taken)))
+                    .await?;
                 self.gate.pace(count, std::mem::take(&mut bytes)).await;
                 let room = timeout(MAX_STALL, async {
                     _ = is_taken.await;
                     self.gate.room().await
                 });
-                max_bytes = room
-                    .await
-                    .map_err(|_| Error::transient("the buffer has no room"))??;
+                max_bytes =
+                    room.await.map_err(|_| Error::transient("the buffer has no room"))??;
             }
         }
         let marker = self.markers.emit_sql(Marker::Read(job.read));

@@ -17,17 +17,11 @@ pub(super) fn needs_copy(
         None => empty.is_some_and(|empty| empty.contains(&leaf.oid)),
     };
     let keeps_rows = new.description.leaves.iter().all(is_same_leaf)
-        && old
-            .description
-            .leaves
-            .iter()
-            .all(|leaf| new.description.leaf(leaf.oid).is_some())
+        && old.description.leaves.iter().all(|leaf| new.description.leaf(leaf.oid).is_some())
         && old.key().map(number).eq(new.key().map(number));
 
     let is_renamed = |column: &Column| {
-        old.description
-            .column(column.number)
-            .is_some_and(|was| was.name != column.name)
+        old.description.column(column.number).is_some_and(|was| was.name != column.name)
     };
     let has_renames = new.description.columns.iter().any(is_renamed);
     let keeps_values = new.table.columns().iter().all(|column| {
@@ -53,24 +47,17 @@ fn is_in_doubt(old: &Description, new: &Description) -> bool {
     let may_be_rewritten = (new.leaves.iter().filter(is_moved))
         .any(|leaf| old.stamp != new.stamp || (leaf.entry < Some(0) && !is_watched));
     // A new column that took a dropped one's name and type looks the same in the stream.
-    let may_be_replaced = old
-        .columns
-        .iter()
-        .any(|column| new.column(column.number).is_none())
-        && new
-            .columns
-            .iter()
-            .any(|column| old.column(column.number).is_none());
+    let may_be_replaced = old.columns.iter().any(|column| new.column(column.number).is_none())
+        && new.columns.iter().any(|column| old.column(column.number).is_none());
     let may_read_otherwise = new.types.iter().any(|now| {
         match (old.user_type(now.oid).map(|was| &was.form), &now.form) {
             (Some(Form::Enum(was)), Form::Enum(now)) => {
                 was.iter().any(|label| !now.contains(label))
             }
             (Some(Form::Composite(was)), Form::Composite(now))
-            | (Some(Form::TableRow(was)), Form::TableRow(now)) => !was
-                .iter()
-                .map(|it| it.number)
-                .eq(now.iter().map(|it| it.number)),
+            | (Some(Form::TableRow(was)), Form::TableRow(now)) => {
+                !was.iter().map(|it| it.number).eq(now.iter().map(|it| it.number))
+            }
             _ => false,
         }
     });
@@ -90,51 +77,30 @@ mod tests {
         let mut new = Description::example(1, "t", columns);
         alter(&mut new);
         let new = version(new);
-        (
-            needs_copy(&old, 3, &new, Some(&[9])),
-            needs_copy(&old, 3, &new, None),
-        )
+        (needs_copy(&old, 3, &new, Some(&[9])), needs_copy(&old, 3, &new, None))
     }
 
     #[test]
     fn columns_change_in_place_unless_that_is_ambiguous() {
-        assert_eq!(
-            copies(&[(1, "id"), (3, "m"), (4, "added")], |_| ()),
-            (false, false)
-        );
+        assert_eq!(copies(&[(1, "id"), (3, "m"), (4, "added")], |_| ()), (false, false));
         assert_eq!(copies(&[(1, "id")], |_| ()), (false, false));
         assert_eq!(copies(&[(1, "id"), (4, "n")], |_| ()), (false, true));
-        assert_eq!(
-            copies(&[(1, "id"), (2, "was_excluded"), (3, "n")], |_| ()),
-            (true, true)
-        );
+        assert_eq!(copies(&[(1, "id"), (2, "was_excluded"), (3, "n")], |_| ()), (true, true));
     }
 
     #[test]
     fn rows_that_may_have_changed_unseen_are_copied() {
         let copies = |alter: fn(&mut Description)| copies(&[(1, "id"), (3, "n")], alter);
         assert_eq!(copies(|table| table.leaves[0].file = 5), (false, false));
-        assert_eq!(
-            copies(|table| (table.leaves[0].file, table.stamp) = (5, 5)),
-            (false, true)
-        );
-        assert_eq!(
-            copies(|table| table.leaves[0].entry = Some(2)),
-            (true, true)
-        );
+        assert_eq!(copies(|table| (table.leaves[0].file, table.stamp) = (5, 5)), (false, true));
+        assert_eq!(copies(|table| table.leaves[0].entry = Some(2)), (true, true));
         assert_eq!(copies(|table| table.leaves.clear()), (true, true));
         assert_eq!(
-            copies(|table| table.leaves.push(Leaf {
-                oid: 9,
-                ..Leaf::default()
-            })),
+            copies(|table| table.leaves.push(Leaf { oid: 9, ..Leaf::default() })),
             (false, true)
         );
         assert_eq!(
-            copies(|table| table.leaves.push(Leaf {
-                oid: 8,
-                ..Leaf::default()
-            })),
+            copies(|table| table.leaves.push(Leaf { oid: 8, ..Leaf::default() })),
             (true, true)
         );
     }

@@ -23,14 +23,9 @@ pub(crate) enum Obstacle {
 
 /// A generated column goes with its inputs: no target could compute it without them.
 pub(crate) fn has_column(table: &Description, selection: &Selection, column: &Column) -> bool {
-    let inputs = column
-        .generation
-        .iter()
-        .flat_map(|it| &it.inputs)
-        .filter_map(|&at| table.column(at));
-    inputs
-        .chain([column])
-        .all(|column| excluded_as(table, selection, column).is_none())
+    let inputs =
+        column.generation.iter().flat_map(|it| &it.inputs).filter_map(|&at| table.column(at));
+    inputs.chain([column]).all(|column| excluded_as(table, selection, column).is_none())
 }
 
 /// A column stays excluded when it or its table is renamed, while a pattern matches the old name.
@@ -43,10 +38,7 @@ pub(super) fn keep_exclusions(
         let Some(name) = excluded_as(old, selection, was) else {
             continue;
         };
-        let at = new
-            .columns
-            .iter()
-            .position(|column| column.number == was.number);
+        let at = new.columns.iter().position(|column| column.number == was.number);
         if let Some(at) = at.filter(|&at| excluded_as(new, selection, &new.columns[at]).is_none()) {
             Arc::make_mut(new).columns[at].excluded_as = Some(name);
         }
@@ -54,25 +46,11 @@ pub(super) fn keep_exclusions(
 }
 
 fn excluded_as(table: &Description, selection: &Selection, column: &Column) -> Option<[String; 3]> {
-    let now = [
-        table.namespace.clone(),
-        table.name.clone(),
-        column.name.clone(),
-    ];
-    column
-        .excluded_as
-        .clone()
-        .into_iter()
-        .chain([now])
-        .find(|[namespace, name, column]| {
-            !selection.has_column(
-                &TableName {
-                    namespace: namespace.clone(),
-                    name: name.clone(),
-                },
-                column,
-            )
-        })
+    let now = [table.namespace.clone(), table.name.clone(), column.name.clone()];
+    column.excluded_as.clone().into_iter().chain([now]).find(|[namespace, name, column]| {
+        !selection
+            .has_column(&TableName { namespace: namespace.clone(), name: name.clone() }, column)
+    })
 }
 
 /// The numbers of the key's columns. There are none if rows are known only by all their values.
@@ -82,9 +60,7 @@ pub(crate) fn choose_key(table: &Description, selection: &Selection) -> Result<V
         |column: &Column| column.generation.is_none() && has_column(table, selection, column);
     let identifies = |key: &&Vec<i16>| {
         let in_identity = |leaf: &Leaf, &at: &i16| {
-            table
-                .column(at)
-                .is_some_and(|column| leaf.identity.contains(&column.name))
+            table.column(at).is_some_and(|column| leaf.identity.contains(&column.name))
         };
         key.iter().all(|&at| table.column(at).is_some_and(is_sent))
             && table.leaves.iter().all(|leaf| {
@@ -118,10 +94,7 @@ impl Obstacle {
     pub fn will_pass(self, table: &Description, adopted_publication: Option<&str>) -> bool {
         self == Self::Unpublished
             && adopted_publication.is_none()
-            && table
-                .leaves
-                .iter()
-                .all(|leaf| leaf.entry.is_some() || leaf.is_owned)
+            && table.leaves.iter().all(|leaf| leaf.entry.is_some() || leaf.is_owned)
     }
 
     pub fn problem(
@@ -132,16 +105,13 @@ impl Obstacle {
     ) -> Problem {
         let alter = |is_wrong: fn(&Leaf) -> bool, action: &str| {
             let wrong = table.leaves.iter().filter(|leaf| is_wrong(leaf));
-            wrong
-                .map(|leaf| format!("ALTER TABLE {} {action};", leaf.sql))
-                .collect::<Vec<_>>()
+            wrong.map(|leaf| format!("ALTER TABLE {} {action};", leaf.sql)).collect::<Vec<_>>()
         };
         let log_whole_rows = || alter(|leaf| !leaf.logs_whole_rows, "REPLICA IDENTITY FULL");
         let (cause, fix) = match (self, adopted_publication) {
-            (Self::Foreign, _) => (
-                "a partition of it is a foreign table; exclude the table",
-                vec![],
-            ),
+            (Self::Foreign, _) => {
+                ("a partition of it is a foreign table; exclude the table", vec![])
+            }
             (Self::NoColumns, _) => ("it has no column to capture; exclude the table", vec![]),
             (Self::Unlogged, _) => (
                 "it is unlogged, so its changes are not in the log; make it logged, or exclude it",
@@ -174,33 +144,20 @@ impl Obstacle {
                 (
                     "the adopted publication does not publish all its changes, rows and columns; add \
                      it there with no filter, or exclude it",
-                    table
-                        .leaves
-                        .iter()
-                        .filter(|leaf| leaf.entry.is_none())
-                        .map(add)
-                        .collect(),
+                    table.leaves.iter().filter(|leaf| leaf.entry.is_none()).map(add).collect(),
                 )
             }
-            (Self::Unpublished, None) if self.will_pass(table, None) => (
-                "it waits to be published, for which it must be free of DDL and VACUUM",
-                vec![],
-            ),
+            (Self::Unpublished, None) if self.will_pass(table, None) => {
+                ("it waits to be published, for which it must be free of DDL and VACUUM", vec![])
+            }
             (Self::Unpublished, None) => (
                 "only its owner can publish it; make the pipeline's role its owner or a member of \
                  that role, adopt a publication, or exclude it",
-                alter(
-                    |leaf| !leaf.is_owned,
-                    &format!("OWNER TO {}", sql::name(user)),
-                ),
+                alter(|leaf| !leaf.is_owned, &format!("OWNER TO {}", sql::name(user))),
             ),
         };
         let message = format!("table {} is not captured: {cause}", table.subject());
-        Problem {
-            message,
-            fix_sql: fix.join("\n"),
-            is_warning: false,
-        }
+        Problem { message, fix_sql: fix.join("\n"), is_warning: false }
     }
 }
 
@@ -213,15 +170,9 @@ mod tests {
     fn a_key_that_is_not_sent_needs_whole_rows() {
         let mut table = Description::example(1, "t", &[(1, "id"), (2, "n")]);
         assert_eq!(choose_key(&table, &Selection::default()), Ok(vec![1]));
-        let source = v1::Source {
-            exclude_columns: vec!["id".into()],
-            ..v1::Source::default()
-        };
+        let source = v1::Source { exclude_columns: vec!["id".into()], ..v1::Source::default() };
         let without_id = Selection::of_source(&source);
-        assert_eq!(
-            choose_key(&table, &without_id),
-            Err(Obstacle::UnusableIdentity)
-        );
+        assert_eq!(choose_key(&table, &without_id), Err(Obstacle::UnusableIdentity));
         table.leaves[0].logs_whole_rows = true;
         assert_eq!(choose_key(&table, &without_id), Ok(vec![]));
         assert_eq!(choose_key(&table, &Selection::default()), Ok(vec![1]));

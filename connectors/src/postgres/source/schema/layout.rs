@@ -38,10 +38,7 @@ impl Layout {
                 return None;
             }
             let place = version.columns().position(|it| it.number == column.number);
-            places.push((
-                place.filter(|_| column.generation.is_none()),
-                sent.is_identity,
-            ));
+            places.push((place.filter(|_| column.generation.is_none()), sent.is_identity));
         }
         let is_identified = relation.logs_whole_rows || version.table.has_key();
         (sent.next().is_none() && is_identified).then_some(Self { version, places })
@@ -65,12 +62,7 @@ impl Layout {
                 }
             }
         }
-        Some(Change {
-            operation: operation.into(),
-            before,
-            after,
-            ..Change::default()
-        })
+        Some(Change { operation: operation.into(), before, after, ..Change::default() })
     }
 
     fn row(&self, tuple: Tuple) -> Option<Row> {

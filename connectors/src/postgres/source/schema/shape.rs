@@ -29,20 +29,14 @@ impl Shape {
             Form::Array(element) => inner(*element).map(Self::Array),
             Form::Range { element, .. } => inner(element.oid).map(Self::Range),
             Form::Multirange(range) => inner(*range).map(Self::Multirange),
-            Form::Composite(fields) | Form::TableRow(fields) => Some(Self::Fields(
-                fields
-                    .iter()
-                    .map(|it| Self::of(table, it.r#type.oid))
-                    .collect(),
-            )),
+            Form::Composite(fields) | Form::TableRow(fields) => {
+                Some(Self::Fields(fields.iter().map(|it| Self::of(table, it.r#type.oid)).collect()))
+            }
         }
     }
 
     pub fn fits(&self, text: &str) -> bool {
-        let inside = || {
-            text.get(1..text.len().saturating_sub(1))
-                .unwrap_or_default()
-        };
+        let inside = || text.get(1..text.len().saturating_sub(1)).unwrap_or_default();
         let fits =
             |shape: &Self, item: &Option<String>| item.as_ref().is_none_or(|it| shape.fits(it));
         match self {
@@ -62,13 +56,11 @@ impl Shape {
                         .all(|(field, item)| field.iter().all(|it| fits(it, item)))
             }
             Self::Range(_) if text == "empty" => true,
-            Self::Range(bound) => split(inside(), "", None)
-                .iter()
-                .all(|item| fits(bound, item)),
+            Self::Range(bound) => split(inside(), "", None).iter().all(|item| fits(bound, item)),
             Self::Multirange(range) => match &**range {
-                Self::Range(bound) => split(inside(), "[]()", None)
-                    .iter()
-                    .all(|it| fits(bound, it)),
+                Self::Range(bound) => {
+                    split(inside(), "[]()", None).iter().all(|it| fits(bound, it))
+                }
                 _ => true,
             },
         }
@@ -111,15 +103,9 @@ mod tests {
     fn a_new_label_is_found_at_any_depth() {
         let array = Shape::Array(labels());
         assert!(
-            ["{}", r#"[0:1][1:1]={{a},{NULL}}"#, r#"{"b \"{,\\"}"#]
-                .iter()
-                .all(|it| array.fits(it))
+            ["{}", r#"[0:1][1:1]={{a},{NULL}}"#, r#"{"b \"{,\\"}"#].iter().all(|it| array.fits(it))
         );
-        assert!(
-            ["{a,c}", r#"{"NULL"}"#, r#"{""}"#]
-                .iter()
-                .all(|it| !array.fits(it))
-        );
+        assert!(["{a,c}", r#"{"NULL"}"#, r#"{""}"#].iter().all(|it| !array.fits(it)));
 
         let rows = Shape::Array(Box::new(Shape::Fields(vec![None, Some(*labels())])));
         assert!(rows.fits(r#"{"(1,a)","(,)","(x,\"b \"\"{,\\\\\")"}"#));

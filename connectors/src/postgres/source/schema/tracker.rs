@@ -70,14 +70,8 @@ pub(crate) struct Tracker {
 
 impl Tracker {
     pub fn load(scope: Scope, state: &BTreeMap<String, Bytes>) -> Result<Self> {
-        let mut tracker = Self {
-            scope,
-            ..Self::default()
-        };
-        for (key, value) in state
-            .iter()
-            .filter(|(key, _)| key.starts_with(STATE_PREFIX))
-        {
+        let mut tracker = Self { scope, ..Self::default() };
+        for (key, value) in state.iter().filter(|(key, _)| key.starts_with(STATE_PREFIX)) {
             let unreadable = || Error::stop(format!("cannot read {key:?} of the source's state"));
             let stored = Stored::decode(&value[..]).map_err(|_| unreadable())?;
             let description =
@@ -111,15 +105,11 @@ impl Tracker {
     /// a dump, is forgotten and not dropped, so that sinks can keep its indexes and grants.
     pub fn restart(&mut self, tables: &[Arc<Description>], is_same_server: bool, to: &mut Effects) {
         let present: HashSet<Oid> = tables.iter().map(|table| table.oid).collect();
-        let new = tables
-            .iter()
-            .filter(|table| !self.entries.contains_key(&table.oid));
+        let new = tables.iter().filter(|table| !self.entries.contains_key(&table.oid));
         let replaced: HashSet<Oid> = new.filter_map(|table| self.holder_of_name(table)).collect();
         for oid in self.entries.keys().copied().collect::<Vec<_>>() {
-            let is_selected = self
-                .scope
-                .selection
-                .has_table(self.entries[&oid].version.table.name());
+            let is_selected =
+                self.scope.selection.has_table(self.entries[&oid].version.table.name());
             if is_same_server && is_selected && (present.contains(&oid) || !replaced.contains(&oid))
             {
                 self.doubt(oid, to);
@@ -135,18 +125,12 @@ impl Tracker {
 
     /// The version of a table whose changes are being captured.
     pub fn live(&self, oid: Oid) -> Option<&Arc<Version>> {
-        self.entries
-            .get(&oid)
-            .filter(|it| it.standing == Standing::Live)
-            .map(|it| &it.version)
+        self.entries.get(&oid).filter(|it| it.standing == Standing::Live).map(|it| &it.version)
     }
 
     /// The tables that are captured, and whether each is in doubt.
     pub fn captured(&self) -> impl Iterator<Item = (&Arc<Version>, bool)> {
-        let captured = self
-            .entries
-            .values()
-            .filter(|entry| entry.standing != Standing::LeftOut);
+        let captured = self.entries.values().filter(|entry| entry.standing != Standing::LeftOut);
         captured.map(|entry| (&entry.version, entry.standing == Standing::InDoubt))
     }
 
@@ -195,20 +179,16 @@ impl Tracker {
     ) -> Result<()> {
         let present: HashSet<Oid> = tables.iter().map(|table| table.oid).collect();
         let known = self.entries.keys().chain(self.left_out.keys()).copied();
-        let gone: Vec<_> = known
-            .filter(|oid| !present.contains(oid) && !skipped.contains(oid))
-            .collect();
+        let gone: Vec<_> =
+            known.filter(|oid| !present.contains(oid) && !skipped.contains(oid)).collect();
         gone.into_iter().for_each(|oid| self.drop_table(oid, to));
 
         // A table waits until its name is free. In a ring of renames, one has to give way.
-        let mut waiting: Vec<_> = tables
-            .iter()
-            .filter(|table| !skipped.contains(&table.oid))
-            .collect();
+        let mut waiting: Vec<_> =
+            tables.iter().filter(|table| !skipped.contains(&table.oid)).collect();
         while !waiting.is_empty() {
-            let (mut free, mut blocked): (Vec<_>, Vec<_>) = waiting
-                .into_iter()
-                .partition(|table| self.holder_of_name(table).is_none());
+            let (mut free, mut blocked): (Vec<_>, Vec<_>) =
+                waiting.into_iter().partition(|table| self.holder_of_name(table).is_none());
             if free.is_empty() {
                 free.extend(blocked.pop());
             }
@@ -256,9 +236,8 @@ impl Tracker {
         let previous = old.map(|old| old.version.table.clone());
 
         let version = Version::new(table.clone(), &key, &self.scope, previous.as_deref())?;
-        let is_same = previous
-            .as_ref()
-            .is_some_and(|it| it.schema_id() == version.table.schema_id());
+        let is_same =
+            previous.as_ref().is_some_and(|it| it.schema_id() == version.table.schema_id());
         let needs_copy = match old {
             None => {
                 let is_empty = |leaf| empty.is_some_and(|empty| empty.contains(leaf));
@@ -293,12 +272,7 @@ impl Tracker {
         } else {
             to.copies.follow(&version, &mut to.outbox);
         }
-        let entry = Entry {
-            version,
-            standing: Standing::Live,
-            last_column,
-            has_gap: false,
-        };
+        let entry = Entry { version, standing: Standing::Live, last_column, has_gap: false };
         entry.store(&mut to.outbox);
         self.remove(oid);
         self.insert(entry);
@@ -317,18 +291,12 @@ impl Tracker {
     }
 
     fn holder_of_name(&self, table: &Description) -> Option<Oid> {
-        let holder = self
-            .by_name
-            .get(&(table.namespace.clone(), table.name.clone()));
+        let holder = self.by_name.get(&(table.namespace.clone(), table.name.clone()));
         holder.copied().filter(|&holder| holder != table.oid)
     }
 
     fn suspend(&mut self, oid: Oid, standing: Standing, to: &mut Effects) {
-        if let Some(entry) = self
-            .entries
-            .get_mut(&oid)
-            .filter(|entry| entry.standing != standing)
-        {
+        if let Some(entry) = self.entries.get_mut(&oid).filter(|entry| entry.standing != standing) {
             entry.standing = standing;
             entry.store(&mut to.outbox);
             to.copies.cancel(oid, &mut to.outbox);
@@ -337,8 +305,7 @@ impl Tracker {
 
     fn drop_table(&mut self, oid: Oid, to: &mut Effects) {
         if let Some(entry) = self.entries.get(&oid) {
-            to.outbox
-                .push(&entry.version.table, change(Operation::DropTable, &[]));
+            to.outbox.push(&entry.version.table, change(Operation::DropTable, &[]));
         }
         self.forget(oid, to);
     }
@@ -353,10 +320,8 @@ impl Tracker {
 
     fn insert(&mut self, entry: Entry) {
         let table = &entry.version.description;
-        self.by_leaf
-            .extend(table.leaves.iter().map(|leaf| (leaf.oid, table.oid)));
-        self.by_name
-            .insert((table.namespace.clone(), table.name.clone()), table.oid);
+        self.by_leaf.extend(table.leaves.iter().map(|leaf| (leaf.oid, table.oid)));
+        self.by_name.insert((table.namespace.clone(), table.name.clone()), table.oid);
         self.entries.insert(table.oid, entry);
     }
 
@@ -365,8 +330,7 @@ impl Tracker {
             return false;
         };
         let table = &entry.version.description;
-        self.by_name
-            .remove(&(table.namespace.clone(), table.name.clone()));
+        self.by_name.remove(&(table.namespace.clone(), table.name.clone()));
         for leaf in &table.leaves {
             if self.table_of(leaf.oid) == Some(oid) {
                 self.by_leaf.remove(&leaf.oid);
@@ -386,9 +350,7 @@ impl Entry {
             has_gap: self.has_gap,
         };
         let key = format!("{STATE_PREFIX}{}", self.version.description.oid);
-        outbox
-            .edits
-            .push((key, Some(stored.encode_to_vec().into())));
+        outbox.edits.push((key, Some(stored.encode_to_vec().into())));
     }
 }
 
@@ -406,10 +368,7 @@ mod tests {
 
     fn start() -> (Tracker, Effects) {
         let mut tracker = Tracker::default();
-        let mut to = Effects {
-            outbox: Outbox::default(),
-            copies: Copies::default(),
-        };
+        let mut to = Effects { outbox: Outbox::default(), copies: Copies::default() };
         survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]);
         (tracker, to)
     }
@@ -420,32 +379,17 @@ mod tests {
         let chain = survey(&mut tracker, &mut to, &[(1, "b"), (2, "c")]);
         assert_eq!(chain, ["SchemaChange c", "SchemaChange b"]);
         let ring = survey(&mut tracker, &mut to, &[(1, "c"), (2, "b")]);
-        assert_eq!(
-            ring,
-            [
-                "DropTable b",
-                "SchemaChange b",
-                "SchemaChange c",
-                "CopyBegin c"
-            ]
-        );
+        assert_eq!(ring, ["DropTable b", "SchemaChange b", "SchemaChange c", "CopyBegin c"]);
     }
 
     #[test]
     fn doubt_outlives_a_restart_and_ends_in_a_copy() {
         let (mut tracker, mut to) = start();
         tracker.doubt(2, &mut to);
-        let state = to
-            .outbox
-            .edits
-            .drain(..)
-            .filter_map(|(key, value)| Some((key, value?)))
-            .collect();
+        let state =
+            to.outbox.edits.drain(..).filter_map(|(key, value)| Some((key, value?))).collect();
         let mut tracker = Tracker::load(Scope::default(), &state).unwrap();
         assert!(tracker.live(1).is_some() && tracker.live(2).is_none());
-        assert_eq!(
-            survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]),
-            ["CopyBegin b"]
-        );
+        assert_eq!(survey(&mut tracker, &mut to, &[(1, "a"), (2, "b")]), ["CopyBegin b"]);
     }
 }

@@ -8,10 +8,7 @@ use crate::v1::{self, ColumnType, TableName, TypeKind, UserType};
 
 pub(super) fn column(table: &Description, column: &Column) -> v1::Column {
     // A sequence that is named in text is no dependency of the default, but it is needed all the same.
-    let default = column
-        .default
-        .clone()
-        .filter(|default| !default.contains("nextval("));
+    let default = column.default.clone().filter(|default| !default.contains("nextval("));
     v1::Column {
         id: column.number.unsigned_abs().into(),
         name: column.name.clone(),
@@ -29,11 +26,7 @@ pub(super) fn column(table: &Description, column: &Column) -> v1::Column {
 
 fn column_type(table: &Description, used: &TypeUse) -> ColumnType {
     let collation = used.collation.clone().unwrap_or_default();
-    ColumnType {
-        kind: kind(table, used).into(),
-        sql: used.sql.clone(),
-        collation,
-    }
+    ColumnType { kind: kind(table, used).into(), sql: used.sql.clone(), collation }
 }
 
 pub(super) fn kind(table: &Description, used: &TypeUse) -> TypeKind {
@@ -70,9 +63,7 @@ pub(super) fn user_types(table: &Description, columns: &[&Column]) -> Vec<UserTy
 }
 
 fn add(table: &Description, oid: Oid, seen: &mut HashSet<Oid>, types: &mut Vec<UserType>) {
-    let Some(found) = table
-        .user_type(oid)
-        .filter(|_| oid >= FIRST_USER_OID && seen.insert(oid))
+    let Some(found) = table.user_type(oid).filter(|_| oid >= FIRST_USER_OID && seen.insert(oid))
     else {
         return;
     };
@@ -83,48 +74,29 @@ fn add(table: &Description, oid: Oid, seen: &mut HashSet<Oid>, types: &mut Vec<U
         // These cannot be created from a description, so the target must have them.
         (Form::Base | Form::TableRow(_), None) => return,
         (Form::Enum(labels), None) => {
-            let label = |(id, text): &(Oid, String)| v1::EnumLabel {
-                id: *id,
-                text: text.clone(),
-            };
-            Definition::Enumeration(v1::EnumType {
-                labels: labels.iter().map(label).collect(),
-            })
+            let label = |(id, text): &(Oid, String)| v1::EnumLabel { id: *id, text: text.clone() };
+            Definition::Enumeration(v1::EnumType { labels: labels.iter().map(label).collect() })
         }
         (Form::Domain(base), None) => {
             need(base.oid);
-            Definition::Domain(v1::DomainType {
-                base: Some(column_type(table, base)),
-            })
+            Definition::Domain(v1::DomainType { base: Some(column_type(table, base)) })
         }
         (Form::Composite(fields), None) => {
             fields.iter().for_each(|field| need(field.r#type.oid));
             let fields = fields.iter().map(|field| column(table, field)).collect();
             Definition::Composite(v1::CompositeType { fields })
         }
-        (
-            Form::Range {
-                element,
-                multirange: (namespace, name),
-            },
-            None,
-        ) => {
+        (Form::Range { element, multirange: (namespace, name) }, None) => {
             need(element.oid);
             Definition::Range(v1::RangeType {
                 element: Some(column_type(table, element)),
-                multirange: Some(TableName {
-                    namespace: namespace.clone(),
-                    name: name.clone(),
-                }),
+                multirange: Some(TableName { namespace: namespace.clone(), name: name.clone() }),
             })
         }
     };
     types.push(UserType {
         id: oid.to_string(),
-        name: Some(TableName {
-            namespace: found.namespace.clone(),
-            name: found.name.clone(),
-        }),
+        name: Some(TableName { namespace: found.namespace.clone(), name: found.name.clone() }),
         definition: Some(definition),
     });
 }

@@ -4,9 +4,7 @@ use crate::v1::value::Kind;
 use crate::v1::{TypeKind, Value};
 
 pub(crate) const NULL: Value = Value { kind: None };
-pub(crate) const UNCHANGED: Value = Value {
-    kind: Some(Kind::Unchanged(true)),
-};
+pub(crate) const UNCHANGED: Value = Value { kind: Some(Kind::Unchanged(true)) };
 
 /// `None` if the text is not of that kind.
 pub(super) fn parse(kind: TypeKind, text: &str) -> Option<Value> {
@@ -58,11 +56,7 @@ mod tests {
             (TypeKind::Float64, "5e-324", "5e-324"),
             (TypeKind::Float32, "-Infinity", "-inf"),
             (TypeKind::Float32, "NaN", "NaN"),
-            (
-                TypeKind::Integer,
-                "-9223372036854775808",
-                "-9223372036854775808",
-            ),
+            (TypeKind::Integer, "-9223372036854775808", "-9223372036854775808"),
             (TypeKind::Binary, "\\x00ff", "\\x00ff"),
             (TypeKind::Decimal, "1.500", "1.500"),
         ] {

@@ -38,19 +38,12 @@ impl Version {
     pub fn new(
         description: Arc<Description>,
         key: &[i16],
-        Scope {
-            selection,
-            database,
-            system,
-        }: &Scope,
+        Scope { selection, database, system }: &Scope,
         previous: Option<&Table>,
     ) -> Result<Arc<Self>> {
         let table = &*description;
-        let columns: Vec<_> = table
-            .columns
-            .iter()
-            .filter(|column| has_column(table, selection, column))
-            .collect();
+        let columns: Vec<_> =
+            table.columns.iter().filter(|column| has_column(table, selection, column)).collect();
         let to_schema = |column: &&Column| {
             let mut new = types::column(table, column);
             // The server forgets it at a rewrite, which is no change of the schema.
@@ -79,53 +72,30 @@ impl Version {
 
     pub fn with_schema(description: Arc<Description>, schema: TableSchema) -> Result<Arc<Self>> {
         let field = |id: u32| {
-            let at = description
-                .columns
-                .iter()
-                .position(|it| i64::from(it.number) == i64::from(id))?;
-            let Column {
-                r#type, not_null, ..
-            } = &description.columns[at];
-            let (kind, shape) = (
-                types::kind(&description, r#type),
-                Shape::of(&description, r#type.oid),
-            );
-            Some(Field {
-                column: at,
-                kind,
-                not_null: *not_null,
-                shape,
-            })
+            let at =
+                description.columns.iter().position(|it| i64::from(it.number) == i64::from(id))?;
+            let Column { r#type, not_null, .. } = &description.columns[at];
+            let (kind, shape) =
+                (types::kind(&description, r#type), Shape::of(&description, r#type.oid));
+            Some(Field { column: at, kind, not_null: *not_null, shape })
         };
-        let fields = schema
-            .columns
-            .iter()
-            .map(|column| field(column.id))
-            .collect::<Option<_>>();
+        let fields = schema.columns.iter().map(|column| field(column.id)).collect::<Option<_>>();
         let fields = fields.ok_or_else(|| {
             Error::stop(format!(
                 "the schema of {} does not fit its description",
                 description.subject()
             ))
         })?;
-        Ok(Arc::new(Self {
-            table: Table::new(schema)?,
-            description,
-            fields,
-        }))
+        Ok(Arc::new(Self { table: Table::new(schema)?, description, fields }))
     }
 
     /// The description of each column of the schema.
     pub fn columns(&self) -> impl ExactSizeIterator<Item = &Column> + Clone {
-        self.fields
-            .iter()
-            .map(|field| &self.description.columns[field.column])
+        self.fields.iter().map(|field| &self.description.columns[field.column])
     }
 
     pub fn key(&self) -> impl Iterator<Item = &Column> + Clone {
-        self.table
-            .key()
-            .map(|at| &self.description.columns[self.fields[at].column])
+        self.table.key().map(|at| &self.description.columns[self.fields[at].column])
     }
 
     /// The value of the column at this place. `None` if this version has no such value.
@@ -135,11 +105,7 @@ impl Version {
             return (!field.not_null).then_some(values::NULL);
         };
         let text = str::from_utf8(text).ok()?;
-        field
-            .shape
-            .as_ref()
-            .is_none_or(|shape| shape.fits(text))
-            .then_some(())?;
+        field.shape.as_ref().is_none_or(|shape| shape.fits(text)).then_some(())?;
         values::parse(field.kind, text)
     }
 }

@@ -37,8 +37,7 @@ impl Progress {
     }
 
     pub fn working_on(&self, commit_time_us: Option<i64>) {
-        self.commit_time_us
-            .store(commit_time_us.unwrap_or(0), Relaxed);
+        self.commit_time_us.store(commit_time_us.unwrap_or(0), Relaxed);
     }
 
     fn report(&self, durable: Lsn, reporter: &Reporter) {
@@ -47,11 +46,7 @@ impl Progress {
             time => u64::try_from(now_us().saturating_sub(time)).unwrap_or(0),
         };
         let behind_bytes = self.server_lsn.load(Relaxed).saturating_sub(durable.0);
-        reporter.position(
-            durable.to_string(),
-            Duration::from_micros(behind_us),
-            behind_bytes,
-        );
+        reporter.position(durable.to_string(), Duration::from_micros(behind_us), behind_bytes);
     }
 }
 
@@ -89,14 +84,8 @@ fn frame<'a>(input: &mut Input<'a>) -> Result<Option<Frame<'a>>> {
     let (kind, lsn) = (body.u8()?, Lsn(body.u64()?));
     body.take(if kind == b'w' { 16 } else { 8 })?;
     match kind {
-        b'w' => Ok(Some(Frame::Data {
-            lsn,
-            message: body.0,
-        })),
-        b'k' => Ok(Some(Frame::Keepalive {
-            lsn,
-            wants_reply: body.u8()? != 0,
-        })),
+        b'w' => Ok(Some(Frame::Data { lsn, message: body.0 })),
+        b'k' => Ok(Some(Frame::Keepalive { lsn, wants_reply: body.u8()? != 0 })),
         _ => Err(malformed()),
     }
 }
@@ -139,9 +128,7 @@ async fn read(
             whole += length;
         }
         if whole > 0 {
-            let sent = batches
-                .send(Ok(Batch(received.split_to(whole).freeze())))
-                .await;
+            let sent = batches.send(Ok(Batch(received.split_to(whole).freeze()))).await;
             sent.map_err(|_| Error::transient("the task is stopping"))?;
         }
         // Not reading ahead of a huge row keeps only a few of them in memory.

@@ -71,11 +71,7 @@ impl<'a> Iterator for Tuple<'a> {
     type Item = Datum<'a>;
 
     fn next(&mut self) -> Option<Datum<'a>> {
-        if self.data.0.is_empty() {
-            None
-        } else {
-            self.data.datum().ok()
-        }
+        if self.data.0.is_empty() { None } else { self.data.datum().ok() }
     }
 }
 
@@ -90,9 +86,7 @@ impl<'a> Message<'a> {
             },
             b'C' => {
                 input.take(9)?;
-                Self::Commit {
-                    end_lsn: Lsn(input.u64()?),
-                }
+                Self::Commit { end_lsn: Lsn(input.u64()?) }
             }
             b'R' => Self::Relation(input.relation()?),
             b'I' => Self::Row {
@@ -109,17 +103,8 @@ impl<'a> Message<'a> {
             },
             b'U' => {
                 let leaf = input.u32()?;
-                let old = if input.0.starts_with(b"N") {
-                    None
-                } else {
-                    Some(input.tuple()?)
-                };
-                Self::Row {
-                    operation: Operation::Update,
-                    leaf,
-                    old,
-                    new: Some(input.tuple()?),
-                }
+                let old = if input.0.starts_with(b"N") { None } else { Some(input.tuple()?) };
+                Self::Row { operation: Operation::Update, leaf, old, new: Some(input.tuple()?) }
             }
             b'T' => {
                 let count = input.u32()?;
@@ -129,10 +114,7 @@ impl<'a> Message<'a> {
             b'M' if input.u8()? & 1 == 0 => Self::Other,
             b'M' => {
                 input.u64()?;
-                Self::Logical {
-                    prefix: input.terminated()?,
-                    content: input.counted()?,
-                }
+                Self::Logical { prefix: input.terminated()?, content: input.counted()? }
             }
             // Origins and the names of types.
             b'O' | b'Y' => Self::Other,
@@ -200,11 +182,7 @@ impl<'a> Input<'a> {
         for _ in 0..width {
             self.datum()?;
         }
-        Ok(Tuple {
-            is_identity_only,
-            width,
-            data: Input(&start[..start.len() - self.0.len()]),
-        })
+        Ok(Tuple { is_identity_only, width, data: Input(&start[..start.len() - self.0.len()]) })
     }
 
     fn relation(&mut self) -> Result<Relation> {
@@ -236,21 +214,14 @@ mod tests {
 
     #[test]
     fn an_update_of_a_key_has_both_rows() {
-        let Ok(Message::Row {
-            leaf: 7,
-            old: Some(old),
-            new: Some(new),
-            ..
-        }) = Message::parse(UPDATE)
+        let Ok(Message::Row { leaf: 7, old: Some(old), new: Some(new), .. }) =
+            Message::parse(UPDATE)
         else {
             panic!("not an update");
         };
         assert!(old.is_identity_only && !new.is_identity_only);
         assert_eq!(old.collect::<Vec<_>>(), [Datum::Text(b"1"), Datum::Null]);
-        assert_eq!(
-            new.collect::<Vec<_>>(),
-            [Datum::Text(b"22"), Datum::Unchanged]
-        );
+        assert_eq!(new.collect::<Vec<_>>(), [Datum::Text(b"22"), Datum::Unchanged]);
     }
 
     #[test]

@@ -35,10 +35,7 @@ pub(crate) struct Wire {
 impl Wire {
     pub async fn connect(database: &Database, application_name: &str) -> Result<Self> {
         let connect = async {
-            let mut wire = Self {
-                socket: open(database).await?,
-                received: BytesMut::new(),
-            };
+            let mut wire = Self { socket: open(database).await?, received: BytesMut::new() };
             let parameters = [
                 ("user", database.user.as_str()),
                 ("database", &database.name),
@@ -46,8 +43,7 @@ impl Wire {
                 ("application_name", application_name),
                 ("client_encoding", "UTF8"),
             ];
-            wire.send(|out| frontend::startup_message(parameters, out))
-                .await?;
+            wire.send(|out| frontend::startup_message(parameters, out)).await?;
             wire.log_in(database).await?;
             wire.query(SETTINGS_SQL).await?;
             // A busy server speaks at least twice in this time, so silence means that it is gone.
@@ -81,11 +77,7 @@ impl Wire {
     async fn log_in(&mut self, database: &Database) -> Result<()> {
         let password = || {
             let missing = || Error::stop("the server asks for a password, and none was given");
-            database
-                .password
-                .as_deref()
-                .map(str::as_bytes)
-                .ok_or_else(missing)
+            database.password.as_deref().map(str::as_bytes).ok_or_else(missing)
         };
         let refused = |error: io::Error| Error::stop(format!("SCRAM failed: {error}"));
         let mut scram: Option<ScramSha256> = None;
@@ -101,14 +93,12 @@ impl Wire {
                 (0, None) => {}
                 (3, None) => {
                     let password = password()?;
-                    self.send(|out| frontend::password_message(password, out))
-                        .await?;
+                    self.send(|out| frontend::password_message(password, out)).await?;
                 }
                 (5, None) => {
                     let salt = body.u32()?.to_be_bytes();
                     let hash = md5_hash(database.user.as_bytes(), password()?, salt);
-                    self.send(|out| frontend::password_message(hash.as_bytes(), out))
-                        .await?;
+                    self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
                 }
                 (10, None) => {
                     let first = ScramSha256::new(password()?, ChannelBinding::unsupported());
@@ -118,8 +108,7 @@ impl Wire {
                 }
                 (11, Some(scram)) => {
                     scram.update(body.0).map_err(refused)?;
-                    self.send(|out| frontend::sasl_response(scram.message(), out))
-                        .await?;
+                    self.send(|out| frontend::sasl_response(scram.message(), out)).await?;
                 }
                 (12, Some(exchange)) => {
                     exchange.finish(body.0).map_err(refused)?;
@@ -170,9 +159,7 @@ async fn open(database: &Database) -> Result<Box<dyn Socket>> {
             return Ok(Box::new(UnixStream::connect(path).await.map_err(failed)?));
         }
     };
-    let mut socket = TcpStream::connect((host.as_str(), database.port))
-        .await
-        .map_err(failed)?;
+    let mut socket = TcpStream::connect((host.as_str(), database.port)).await.map_err(failed)?;
     socket.set_nodelay(true).map_err(failed)?;
     if database.tls.mode == SslMode::Disable {
         return Ok(Box::new(socket));
@@ -185,14 +172,10 @@ async fn open(database: &Database) -> Result<Box<dyn Socket>> {
         b'S' => {
             let connector = TlsConnector::from(Arc::new(database.tls.config().await?));
             let name = ServerName::try_from(host.clone()).map_err(Error::stop)?;
-            Ok(Box::new(
-                connector.connect(name, socket).await.map_err(failed)?,
-            ))
+            Ok(Box::new(connector.connect(name, socket).await.map_err(failed)?))
         }
         b'N' if database.tls.mode == SslMode::Prefer => Ok(Box::new(socket)),
-        b'N' => Err(Error::stop(
-            "the server does not offer TLS, and sslmode asks for it",
-        )),
+        b'N' => Err(Error::stop("the server does not offer TLS, and sslmode asks for it")),
         _ => Err(Error::transient("the server refused the connection")),
     }
 }
@@ -219,9 +202,7 @@ pub(super) async fn read_more(
     let read = timeout(MAX_SILENCE, socket.read_buf(received)).await;
     let silent = |_| Error::transient(format!("the server was silent for {MAX_SILENCE:?}"));
     match read.map_err(silent)?.map_err(lost)? {
-        0 => Err(Error::transient(
-            "the server closed the replication connection",
-        )),
+        0 => Err(Error::transient("the server closed the replication connection")),
         _ => Ok(()),
     }
 }
@@ -232,19 +213,9 @@ pub(super) fn lost(error: io::Error) -> Error {
 
 pub(super) fn server_error(fields: &[u8]) -> Error {
     let field = |code: u8| {
-        let text = fields
-            .split(|&byte| byte == 0)
-            .find_map(|field| field.strip_prefix(&[code]));
+        let text = fields.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[code]));
         text.map(String::from_utf8_lossy)
     };
-    let (code, message) = (
-        field(b'C').unwrap_or_default(),
-        field(b'M').unwrap_or_default(),
-    );
-    from_server(
-        &code,
-        &message,
-        field(b'D').as_deref(),
-        field(b'H').as_deref(),
-    )
+    let (code, message) = (field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default());
+    from_server(&code, &message, field(b'D').as_deref(), field(b'H').as_deref())
 }
