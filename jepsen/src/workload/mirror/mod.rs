@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use forebay_testkit::{Bank, Case};
 use rand::prelude::*;
 use tokio::task::JoinSet;
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use self::shop::{DATABASE, SPARE, Shop, TARGET};
 use crate::check::LEAST_SNAPSHOTS;
 use crate::history::Recorder;
-use crate::lab::Lab;
+use crate::lab::{DEADLINE, Lab};
 
 const TRANSACTIONS_PER_SECOND: u32 = 100;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -50,17 +50,22 @@ impl Mirror {
         for case in &cases {
             ensure!(shop.run_script(&case.name, &case.before).await, "{} failed", case.name);
         }
-        // So the copy meets faults too.
-        let copy_rate = Bank::ACCOUNTS as f64 / (duration.as_secs_f64() / 5.0).max(1.0);
-        shop.create_pipeline(binary, lab, copy_rate as u64).await?;
+        // Under faults a copy may take the whole run, and until it ends no snapshot counts. So half
+        // of the seeds, on either size of cluster, copy first.
+        let copies_first = seed % 4 >= 2;
+        let copy_seconds = if copies_first { 1.0 } else { (duration.as_secs_f64() / 5.0).max(1.0) };
+        shop.create_pipeline(binary, lab, (Bank::ACCOUNTS as f64 / copy_seconds) as u64).await?;
         shop.spare.kill();
+        if copies_first {
+            timeout(DEADLINE, shop.catch_up(TARGET)).await.context("the copy does not end")?;
+        }
 
         cases.shuffle(&mut StdRng::seed_from_u64(seed));
         let pause = duration / 2 / cases.len() as u32;
         Ok(Self {
             load: spawn(load(shop.clone())),
             cases: spawn(run_cases(shop.clone(), cases, pause)),
-            observer: spawn(observe(shop.clone())),
+            observer: spawn(observe(shop.clone(), copies_first)),
             shop,
             seed,
         })
@@ -152,8 +157,10 @@ async fn run_cases(shop: Arc<Shop>, cases: Vec<Case>, pause: Duration) {
 }
 
 /// A target is promised to be consistent once it has its copy.
-async fn observe(shop: Arc<Shop>) {
-    shop.catch_up(TARGET).await;
+async fn observe(shop: Arc<Shop>, has_copy: bool) {
+    if !has_copy {
+        shop.catch_up(TARGET).await;
+    }
     loop {
         shop.snapshot().await;
         sleep(RETRY_INTERVAL).await;
