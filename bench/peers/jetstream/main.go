@@ -224,7 +224,12 @@ func (s *stream) consume(from jetstream.DeliverPolicy) jetstream.MessagesContext
 		DeliverPolicy: from, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,
 	}
 	for {
-		consumer := must(s.js.CreateConsumer(ctx, s.name, config))
+		var consumer jetstream.Consumer
+		// There is no answer if it is placed on a server that was killed.
+		retry(500*time.Millisecond, func(ctx context.Context) (err error) {
+			consumer, err = s.js.CreateConsumer(ctx, s.name, config)
+			return err
+		})
 		if consumer.CachedInfo().Cluster.Leader == s.leader {
 			return must(consumer.Messages(jetstream.PullMaxMessages(4000)))
 		}

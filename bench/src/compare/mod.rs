@@ -144,6 +144,8 @@ pub async fn run(args: Args) -> Result<()> {
     for _ in 0..args.runs {
         for systems in turns(&systems, bench.results.runs) {
             bench.run(&systems).await?;
+            // So that a later failure does not lose it.
+            bench.results.save(&args.out)?;
         }
         bench.results.runs += 1;
         bench.results.save(&args.out)?;

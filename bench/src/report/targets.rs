@@ -59,6 +59,9 @@ pub fn judge(results: &Results) -> Vec<Target> {
     let to_highest = |metric, peers| to_best(metric, peers, f64::max);
     let to_lowest = |metric, peers| to_best(metric, peers, f64::min);
     let of_disk = ratio(AppendLarge, DiskLimit).map(|records| records * 1024.0 / 1e6);
+    // The same rate is timed twice with no drain. A stall in one must not flatter the comparison.
+    let undisturbed = own(LiveP99).zip(own(TailP99)).map(|(live, tail)| live.min(tail));
+    let drain_penalty = own(LiveP99Draining).zip(undisturbed).map(|(beside, alone)| beside / alone);
     #[rustfmt::skip]
     let targets = [
         ("append, 256 B, to the best peer with fsync", AtLeast(2.0), to_highest(AppendSmall, SYNCING)),
@@ -73,7 +76,7 @@ pub fn judge(results: &Results) -> Vec<Target> {
         ("append to consumer, p99, to the best peer with fsync", AtMost(0.5), to_lowest(TailP99, SYNCING)),
         ("one append at a time, p50 in ms", Under(1.0), own(LoneMedian)),
         ("cold drain, to Kafka's", AtLeast(1.0), to_highest(Drain, KAFKAS)),
-        ("live append p99, beside a drain to alone", AtMost(2.0), ratio(LiveP99Draining, LiveP99)),
+        ("live append p99, beside a drain to the best p99 without", AtMost(2.0), drain_penalty),
         ("CPU per GB, to the best peer", AtMost(0.5), to_lowest(Cpu, PEERS)),
         ("append, 10 GiB of backlog to 1 GiB", AtLeast(0.9), ratio(LongBacklogAppend, ShortBacklogAppend)),
         ("memory, 10 GiB of backlog to 1 GiB", AtMost(1.1), ratio(LongBacklogMemory, ShortBacklogMemory)),
@@ -118,6 +121,14 @@ mod tests {
         let values = [(Forebay, AppendSmall, 100.0), (JetstreamFsync, AppendSmall, 1.0)];
         assert_eq!(verdict("append, 256 B, to the best peer with fsync", &values), "not measured");
         assert!(judge(&Results::default()).iter().all(|target| target.found.is_none()));
+    }
+
+    #[test]
+    fn a_stall_in_the_baseline_does_not_excuse_a_drain() {
+        let values = [(LiveP99, 30.0), (TailP99, 5.0), (LiveP99Draining, 25.0)];
+        let values = values.map(|(metric, value)| (Forebay, metric, value));
+        let what = "live append p99, beside a drain to the best p99 without";
+        assert_eq!(verdict(what, &values), "**missed**");
     }
 
     #[test]
