@@ -35,7 +35,8 @@ test: planted
 # The server with bugs that the fault harness must catch. It is moved aside, so that it cannot pass
 # for the real one.
 planted:
-	@scripts/with rocksdb -- cargo build --locked --workspace --bins --features forebay/planted-bugs
+	@scripts/with rocksdb -- cargo build --locked --workspace --bin forebay --bin forebay-jepsen \
+		--features forebay/planted-bugs
 	@cd "$(TARGET_DIR)/debug" && rm -f forebay-planted && cp forebay forebay-planted && rm forebay
 
 # ARGS go to the fault harness: make campaign ARGS="--seeds 1-40 --duration 90s --jobs 2"

@@ -92,8 +92,6 @@ pub struct Holder {
     pub recorded: Option<Progress>,
     /// The handle that was recorded with it.
     pub handle: Option<Bytes>,
-    /// For the schemas of which the sink has stored only the ids.
-    pub tables: Tables,
 }
 
 /// How far a sink has got. It stores all of it, and only the runtime reads it.

@@ -79,7 +79,6 @@ async fn open<'a>(
         generation: group.generation,
         recorded: recorded.clone(),
         handle,
-        tables: Tables::new(client.clone(), stream),
     };
     let (mut session, stored) = sink.open(holder).await?;
 
