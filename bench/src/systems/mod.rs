@@ -56,7 +56,7 @@ pub struct Programs {
 impl Programs {
     fn peer(&self, name: &str) -> Result<PathBuf> {
         let installed = self.peers.as_ref().map(|peers| peers.join(name));
-        installed.filter(|directory| directory.is_dir()).with_context(|| {
+        installed.filter(|directory| directory.join("complete").exists()).with_context(|| {
             format!("{name} is not installed; run `make bench`, or leave it out of --systems")
         })
     }

@@ -1,7 +1,7 @@
 //! When a draft that could still grow is sent. It does no I/O.
 //!
 //! A request costs every node a sync, however little it holds. So a writer that does not wait for
-//! its answers has its records gathered for a moment, and one that does wait is never delayed.
+//! its answers has its records gathered for a moment, and a lone one that waits is not delayed.
 
 use std::time::Duration;
 
