@@ -7,7 +7,7 @@ use forebay_client::{Client, Reason, StreamConfig};
 
 use super::check::check_tasks;
 use super::definition::validate;
-use super::plan::{merge, needs_check};
+use super::plan::{differs, merge, needs_check};
 use super::remove::retire_sinks;
 use super::running::{see_running, start_source};
 use super::stored::Stored;
@@ -30,7 +30,7 @@ pub struct Care {
 pub struct Applied {
     /// From the check.
     pub warnings: Findings,
-    /// The new or changed sinks that are not running. They go on trying.
+    /// The new or changed tasks that are not running. They go on trying.
     pub not_running: Findings,
     /// What removed sinks have left in their targets.
     pub left_behind: Findings,
@@ -72,6 +72,10 @@ pub async fn apply(
     let removed = left_out(&stored.pipeline, wanted, removable)?;
     let tasks: Vec<_> =
         merged.tasks().filter(|task| needs_check(&stored.pipeline, &merged, task)).collect();
+    let is_retuned =
+        |task: &&str| !tasks.contains(task) && differs(&stored.pipeline, &merged, task);
+    let retuned: Vec<_> =
+        merged.tasks().filter(|task| !merged.is_paused(task)).filter(is_retuned).collect();
     let warnings = pass_check(client, &merged, &tasks, care).await?;
     let left_behind = retire_sinks(client, &wanted.name, &removed, care).await?;
     let stored = Stored::edit(client, &wanted.name, |pipeline, stored| {
@@ -83,8 +87,12 @@ pub async fn apply(
     if *stream != StreamConfig::default() {
         client.update_stream(&wanted.name, *stream).await?;
     }
-    let not_running = start(client, &stored, &tasks, care).await?;
-    Ok(Applied { warnings, not_running, left_behind })
+    // What the user does next counts on a new limit, or a stop at destructive changes, being in force.
+    let not_running = [
+        start(client, &stored, &tasks, care).await?,
+        see_running(client, &stored, &retuned).await?,
+    ];
+    Ok(Applied { warnings, not_running: not_running.into_iter().collect(), left_behind })
 }
 
 /// Checks and adds a sink. Unless its `start` says otherwise, it gets a copy of its own.

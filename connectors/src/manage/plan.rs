@@ -90,6 +90,12 @@ pub(super) fn needs_check(old: &Pipeline, new: &Pipeline, task: &str) -> bool {
     old.endpoint(task) != new.endpoint(task) || asked(old) != asked(new)
 }
 
+/// Whether a task has another setting, of those that need no check.
+pub(super) fn differs(old: &Pipeline, new: &Pipeline, task: &str) -> bool {
+    let limits = |it: &Pipeline| it.source.as_ref().map(|source| (source.limit, source.copy_limit));
+    if task == SOURCE_TASK { limits(old) != limits(new) } else { old.sink(task) != new.sink(task) }
+}
+
 /// The settings that are not at their defaults.
 #[derive(Default)]
 struct Settings(BTreeMap<String, String>);
