@@ -30,22 +30,21 @@ impl Cluster for Api {
             membership = current;
         }
         let leader_id = leader(&reports).map(|leader| leader.node_id);
-        let voters = membership.voters();
         let describe = |(id, address): (&u64, &String)| {
+            let report = reports.iter().find(|report| report.node_id == *id);
+            let own_view = report.and_then(|report| report.membership.as_ref());
             let role = match id {
                 _ if Some(*id) == leader_id => Role::Leader,
-                _ if voters.contains(id) => Role::Follower,
+                _ if is_follower(*id, &membership, own_view) => Role::Follower,
                 _ => Role::Learner,
             };
-            let report = reports.iter().find(|report| report.node_id == *id).map(|report| {
-                v1::MemberReport {
-                    version: report.version.clone(),
-                    log_start_index: report.log_start_index,
-                    log_end_index: report.log_end_index,
-                    applied_end_index: report.applied_end_index,
-                    log_bytes: report.log_bytes,
-                    disk_free_bytes: report.disk_free_bytes,
-                }
+            let report = report.map(|report| v1::MemberReport {
+                version: report.version.clone(),
+                log_start_index: report.log_start_index,
+                log_end_index: report.log_end_index,
+                applied_end_index: report.applied_end_index,
+                log_bytes: report.log_bytes,
+                disk_free_bytes: report.disk_free_bytes,
             });
             v1::Member { id: id_text(*id), address: address.clone(), role: role.into(), report }
         };
@@ -106,4 +105,30 @@ async fn ask_members(node: &Node, membership: &Membership) -> Vec<Report> {
 
 fn leader(reports: &[Report]) -> Option<&Report> {
     reports.iter().filter(|report| report.leads).max_by_key(|report| report.term)
+}
+
+/// Whether a member's promotion has ended, and it knows so itself. Until then an election needs a
+/// majority of the old voters too, so it must not look as if it could stand in for one.
+fn is_follower(id: u64, membership: &Membership, own_view: Option<&Membership>) -> bool {
+    let among_old_voters =
+        |view: &Membership| Some(view.voter_sets.first()?.node_ids.contains(&id));
+    among_old_voters(membership) == Some(true) && own_view.and_then(among_old_voters) != Some(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pb::VoterSet;
+
+    #[test]
+    fn a_member_is_a_follower_only_once_its_promotion_has_reached_it() {
+        let of = |sets: &[&[u64]]| Membership {
+            voter_sets: sets.iter().map(|set| VoterSet { node_ids: set.to_vec() }).collect(),
+            ..Membership::default()
+        };
+        let (joint, done) = (of(&[&[1, 2], &[1, 2, 3]]), of(&[&[1, 2, 3]]));
+        assert!(is_follower(2, &joint, Some(&joint)));
+        assert!(!is_follower(3, &joint, Some(&joint)) && !is_follower(3, &done, Some(&joint)));
+        assert!(is_follower(3, &done, Some(&done)) && is_follower(3, &done, None));
+    }
 }
