@@ -4,7 +4,7 @@
 //! - [`runtime`] is a worker: it runs the tasks that the leader assigns, and restarts those that fail.
 //! - [`manage`] is the other side: creating, changing, waiting for and removing pipelines.
 //! - `postgres`, `mysql`, `dynamodb`, `file` and `webhook` are the connectors. Those that keep tables share
-//!   `translate`, `merge`, `mirror` and `reduce`, and [`verify`] compares their tables with a source's.
+//!   `translate`, `merge`, `sql_sink` and `reduce`, and [`verify`] compares their tables with a source's.
 //! - [`format`](mod@format) writes changes as JSON, for files, webhooks and readers.
 //!
 //! The records between a source and a sink are defined in `proto/forebay/v1/changes.proto`.
@@ -23,7 +23,6 @@ mod limiter;
 pub mod location;
 pub mod manage;
 mod merge;
-mod mirror;
 mod mysql;
 mod postgres;
 mod reduce;
@@ -33,6 +32,7 @@ mod selection;
 pub mod signature;
 pub mod sink;
 pub mod source;
+mod sql_sink;
 mod table;
 mod tls;
 mod translate;

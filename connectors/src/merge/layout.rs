@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::Words;
 use crate::Table;
-use crate::mirror::{Shape, State};
+use crate::sql_sink::{Shape, State};
 use crate::v1::{Column, ColumnType, TypeKind};
 
 /// They only help to place the columns of a shard that is behind.

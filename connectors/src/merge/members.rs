@@ -7,9 +7,9 @@ use super::locked::Locked;
 use super::owners::Rows;
 use super::seating::{self, Conflict, Plan, Request};
 use super::{Dialect, Host, Sql, Words, registry};
-use crate::mirror::State;
-use crate::mirror::renames::aside;
 use crate::sink::Merge;
+use crate::sql_sink::State;
+use crate::sql_sink::renames::aside;
 use crate::v1::Column;
 use crate::{Error, Result, Table};
 

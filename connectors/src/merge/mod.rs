@@ -32,7 +32,7 @@ use async_trait::async_trait;
 pub(crate) use self::owners::{Rows, locate};
 pub(crate) use self::registry::{check_is_not_merged, clean_up};
 pub(crate) use self::session::MergingSession;
-use crate::mirror::{Keeper, Shape};
+use crate::sql_sink::{Keeper, Shape};
 use crate::translate::Engine;
 use crate::v1::{Column, TableName, Value};
 use crate::{Result, Table, mysql, postgres};

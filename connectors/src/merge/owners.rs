@@ -7,8 +7,8 @@
 
 use super::layout::{Layout, Member, origin_column};
 use super::{Sql, Words, registry};
-use crate::mirror::Shape;
 use crate::sink::Merge;
+use crate::sql_sink::Shape;
 use crate::v1::{Column, ColumnType, TableName, TypeKind};
 use crate::{Result, Table};
 

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{Layout, Member};
 use super::{Dialect, Sql, Words};
-use crate::mirror::State;
+use crate::sql_sink::State;
 use crate::v1::TableName;
 use crate::{Error, Result};
 

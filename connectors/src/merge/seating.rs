@@ -5,7 +5,7 @@ use super::Words;
 use super::layout::{Layout, Member, Seat, Seating, Slot, carried};
 use super::types::wider;
 use crate::Table;
-use crate::mirror::renames::aside;
+use crate::sql_sink::renames::aside;
 use crate::v1::{Column, ColumnType, Value};
 
 pub(super) struct Request<'a> {

@@ -12,13 +12,13 @@ use super::members::{Occasion, hand_over};
 use super::owners::{Owners, Rows};
 use super::rows::{self, Route, Waiting, keys_target};
 use super::{Dialect, Host, registry};
-use crate::mirror::{MirrorSession, State, blame, is_row};
 use crate::sink::{Delivery, Merge, Progress, Session};
+use crate::sql_sink::{State, TableSession, blame, is_row};
 use crate::v1::{Operation, TableName, TableSchema};
 use crate::{Result, Table};
 
 pub(crate) struct MergingSession<H: Host> {
-    pub plain: MirrorSession<H>,
+    pub plain: TableSession<H>,
     /// The merged tables that rows have gone to.
     tables: HashMap<TableName, Known<H::Target>>,
     /// The change that announced a new member. Rows of its origin stay if a copy comes next.
@@ -89,7 +89,7 @@ fn concerns_merges(delivery: &Delivery) -> bool {
 
 impl<H: Host> MergingSession<H> {
     pub fn new(host: H) -> Self {
-        Self { plain: MirrorSession::new(host), tables: HashMap::new(), announced: None }
+        Self { plain: TableSession::new(host), tables: HashMap::new(), announced: None }
     }
 
     /// Returns whether the change is of a row, and all is ready for it.

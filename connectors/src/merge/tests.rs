@@ -12,7 +12,7 @@ use super::seating::{Conflict, Fill, Request, plan};
 use super::types::wider;
 use super::{Words, tidy};
 use crate::Table;
-use crate::mirror::State;
+use crate::sql_sink::State;
 use crate::translate::Engine;
 use crate::v1::value::Kind;
 use crate::v1::{Column, ColumnType, TableName, TableSchema, TypeKind, Value};

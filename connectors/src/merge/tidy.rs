@@ -2,7 +2,7 @@
 
 use super::Words;
 use super::layout::{Layout, Member, Slot, Step};
-use crate::mirror::renames::aside;
+use crate::sql_sink::renames::aside;
 
 pub(super) fn is_held(slot: u32, members: &[Member]) -> bool {
     members.iter().any(|member| member.seating.in_slot(slot).is_some())

@@ -11,9 +11,9 @@ use super::batch::{Batch, Sender};
 use super::queue::{Entry, Queue};
 use super::receiver::{Receiver, Verdict};
 use super::settings::Settings;
-use crate::mirror::is_row;
 use crate::runtime::Reporter;
 use crate::sink::{Delivery, Holder, Identity, Notebook, OpenBatch, Progress, Session};
+use crate::sql_sink::is_row;
 use crate::{Error, ErrorKind, Result, format};
 
 const PARKED_WARNING: &str = "parked";

@@ -13,9 +13,9 @@ use super::reshape::{self, Reshape};
 use super::tables::Tables;
 use super::target::Target;
 use super::wording;
-use crate::mirror::{Basis, Shape, State};
 use crate::mysql::grants::Grants;
 use crate::mysql::sql;
+use crate::sql_sink::{Basis, Shape, State};
 use crate::v1::TableName;
 use crate::{Result, Table};
 

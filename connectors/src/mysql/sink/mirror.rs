@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::ledger::{Hold, decode, encode};
 use super::link::Link;
 use crate::Result;
-use crate::mirror::{Shape, State};
 use crate::mysql::sql;
+use crate::sql_sink::{Shape, State};
 use crate::v1::TableName;
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@
 //! change must therefore be repeatable from each of its commits.
 //!
 //! - `ledger` fences holders and stores the progress; `mirror` is what it stores of each table.
-//! - `session` skips what is applied already, and serves [`crate::mirror`].
+//! - `session` skips what is applied already, and serves [`crate::sql_sink`].
 //! - Changes of whole tables go to `tables`, `copies` and `renames`, and on to `reshape`, which words
 //!   columns with `wording`. `catalog` reads what the target has.
 //! - Those of rows go to `rows`, which sends the statements of `target` and `keyless` through

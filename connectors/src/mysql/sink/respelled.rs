@@ -8,8 +8,8 @@ use super::pipeline::Pipeline;
 use super::target::Target;
 use super::wording::{collation, type_sql};
 use crate::Result;
-use crate::mirror::Group;
 use crate::reduce::Item;
+use crate::sql_sink::Group;
 use crate::v1::Row;
 use crate::v1::value::Kind;
 

@@ -10,8 +10,8 @@ use super::link::{Link, Reach, replay_again};
 use super::tables::{Routes, Tables};
 use super::target::Target;
 use crate::merge::MergingSession;
-use crate::mirror::Keeper;
 use crate::sink::{Delivery, Progress, Session};
+use crate::sql_sink::Keeper;
 use crate::{Error, Result, Table};
 
 pub(super) struct MysqlSession {

@@ -11,8 +11,8 @@ use super::mirror::Mirror;
 use super::reshape::Reshape;
 use super::target::Target;
 use super::{capture_lock, wording};
-use crate::mirror::{self, Basis, Shape, State};
 use crate::mysql::sql;
+use crate::sql_sink::{self, Basis, Shape, State};
 use crate::translate::Engine;
 use crate::v1::TableName;
 use crate::{Error, Result, Table};
@@ -26,7 +26,7 @@ pub(super) struct Tables {
     routes: HashMap<String, Routes>,
 }
 
-pub(super) type Routes = mirror::Routes<Target>;
+pub(super) type Routes = sql_sink::Routes<Target>;
 
 impl Tables {
     /// It also drops the scratch tables that a crash has left.

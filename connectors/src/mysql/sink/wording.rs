@@ -2,8 +2,8 @@
 //! to keep to its place in a statement.
 
 use super::catalog::Attribute;
-use crate::mirror::Shape;
 use crate::mysql::sql;
+use crate::sql_sink::Shape;
 use crate::translate::Engine;
 use crate::v1::{Column, TableName};
 use crate::{Error, Result};

@@ -10,8 +10,8 @@ use super::mirror::Mirror;
 use super::reshape::{self, Reshape};
 use super::tables::Tables;
 use super::target::Target;
-use crate::mirror::{Basis, Shape, State};
 use crate::postgres::sql;
+use crate::sql_sink::{Basis, Shape, State};
 use crate::{Result, Table};
 
 impl Tables {

@@ -14,8 +14,8 @@ use super::catalog::refresh;
 use super::ledger::decode;
 use super::link::Link;
 use crate::Result;
-use crate::mirror::renames;
 use crate::postgres::sql;
+use crate::sql_sink::renames;
 use crate::v1::{EnumLabel, EnumType, TableName};
 
 const LABELS_SQL: &str =

@@ -7,7 +7,7 @@ use prost::Message;
 use super::ledger::decode;
 use super::link::Link;
 use crate::Result;
-use crate::mirror::{Shape, State};
+use crate::sql_sink::{Shape, State};
 use crate::v1::TableName;
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 //! Rows, changes of shape and the sink's progress commit together, on one connection.
 //!
 //! - `ledger` fences holders and stores the progress; `mirror` is what it stores of each table.
-//! - `session` serves [`crate::mirror`], which takes the changes. Those of whole tables go to `tables`
+//! - `session` serves [`crate::sql_sink`], which takes the changes. Those of whole tables go to `tables`
 //!   and `copies`, and on to `reshape`, `types` and `enums`. Those of rows go to `rows`, which has
 //!   `reduce` merge them and `target` word them.
 //! - `merging` serves [`crate::merge`].

@@ -3,8 +3,8 @@
 use super::catalog::ensure_namespace;
 use super::link::Link;
 use crate::Result;
-use crate::mirror::renames::aside;
 use crate::postgres::sql;
+use crate::sql_sink::renames::aside;
 use crate::v1::TableName;
 
 /// Renames a `TABLE` or a `TYPE`, and moves it to another schema if need be.

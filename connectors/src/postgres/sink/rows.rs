@@ -12,9 +12,9 @@ use tokio_postgres::types::{ToSql, Type};
 use super::link::Link;
 use super::target::{Input, Target};
 use super::text::{Parameter, put_copy_row};
-use crate::mirror::{Group, RowWriter, blame};
 use crate::reduce::{Action, Item, Step};
 use crate::sink::Delivery;
+use crate::sql_sink::{Group, RowWriter, blame};
 use crate::{Error, Result};
 
 /// Up to so many rows go one at a time through a prepared statement, which is cheaper than planning

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use super::link::Link;
 use super::tables::{Routes, Tables};
 use super::target::Target;
-use crate::mirror::Keeper;
 use crate::sink::{Delivery, Progress};
+use crate::sql_sink::Keeper;
 use crate::{Result, Table};
 
 #[async_trait]

@@ -11,9 +11,9 @@ use super::renames::rename;
 use super::reshape::{self, Reshape};
 use super::target::Target;
 use super::types::Types;
-use crate::mirror::renames::aside;
-use crate::mirror::{self, Basis, Shape, State};
 use crate::postgres::sql;
+use crate::sql_sink::renames::aside;
+use crate::sql_sink::{self, Basis, Shape, State};
 use crate::translate::check_may_take_name;
 use crate::v1::TableName;
 use crate::{Error, Result, Table};
@@ -27,7 +27,7 @@ pub(super) struct Tables {
     routes: HashMap<String, Routes>,
 }
 
-pub(super) type Routes = mirror::Routes<Target>;
+pub(super) type Routes = sql_sink::Routes<Target>;
 
 impl Tables {
     pub async fn load(link: Link, owner: Owner) -> Result<Self> {

@@ -11,6 +11,6 @@ mod shape;
 mod state;
 
 pub(crate) use self::rows::{Group, Routed, RowWriter, blame, write_rows};
-pub(crate) use self::session::{Keeper, MirrorSession, Routes, is_row};
+pub(crate) use self::session::{Keeper, Routes, TableSession, is_row};
 pub(crate) use self::shape::{Basis, Shape, with_id};
 pub(crate) use self::state::{State, strictness};

@@ -54,7 +54,7 @@ pub(crate) trait Keeper: Send {
     async fn commit(&mut self, progress: &Progress) -> Result<()>;
 }
 
-pub(crate) struct MirrorSession<K> {
+pub(crate) struct TableSession<K> {
     pub keeper: K,
     /// The change that announced a new table. It waits for the next, since the table is not to be
     /// emptied if a copy follows: the target may have an earlier copy, which serves meanwhile.
@@ -62,7 +62,7 @@ pub(crate) struct MirrorSession<K> {
 }
 
 #[async_trait]
-impl<K: Keeper> Session for MirrorSession<K> {
+impl<K: Keeper> Session for TableSession<K> {
     async fn write(&mut self, deliveries: &[Delivery]) -> Result<()> {
         let mut run: Vec<Routed<K::Target>> = Vec::with_capacity(deliveries.len());
         for (at, delivery) in deliveries.iter().enumerate() {
@@ -107,7 +107,7 @@ impl<K: Keeper> Session for MirrorSession<K> {
     }
 }
 
-impl<K: Keeper> MirrorSession<K> {
+impl<K: Keeper> TableSession<K> {
     pub fn new(keeper: K) -> Self {
         Self { keeper, announced: None }
     }
