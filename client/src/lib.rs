@@ -32,6 +32,9 @@
 //! ```
 //!
 //! Everything here runs on a tokio runtime with I/O and time enabled.
+//!
+//! The API's own messages and enums, such as [`StreamConfig`] and [`Reason`], grow with it. Build
+//! those with `..Default::default()`, and match them with `..` or a `_` arm.
 
 #![warn(missing_docs)]
 

@@ -5,7 +5,7 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 pub(crate) enum Value<'a> {
     Varint(u64),
     Bytes(&'a [u8]),
-    /// A fixed-width number, which no message of ours has.
+    /// A fixed-width number, whose value no caller needs.
     Fixed,
 }
 
