@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use clap::Args;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
 use forebay_client::{Client, ClientOptions, Reason, Tls};
 
 use crate::exit::Usage;
@@ -85,4 +86,17 @@ impl Servers {
             }
         })
     }
+}
+
+/// For `serve`, where these flags would look as if they protected the node. Their variables may well
+/// be set in the shell that starts one.
+pub fn refuse_credentials(matches: &ArgMatches) -> Result<()> {
+    for (id, flag) in [("token", "--token"), ("tls_ca", "--tls-ca")] {
+        if matches.value_source(id) == Some(ValueSource::CommandLine) {
+            bail!(Usage::new(format!(
+                "{flag} is for clients, and does not protect a node; secure one with --tls-dir"
+            )));
+        }
+    }
+    Ok(())
 }

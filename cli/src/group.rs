@@ -135,15 +135,12 @@ pub struct LsArgs {
 impl LsArgs {
     async fn run(self, servers: &Servers) -> Result<()> {
         let groups = servers.connect().await?.groups(&self.stream).await?;
-        if self.style.json {
-            return output::print_json(&groups.iter().map(to_json).collect());
-        }
-        let rows = groups.into_iter().map(|group| {
+        let header = ["NAME", "OFFSET", "LAG", "STATUS", "HOLDER"];
+        self.style.print_list(groups, to_json, header, |group| {
             let status = status(&group).to_owned();
             let holder = group.holder.unwrap_or_else(|| "-".to_owned());
             [group.name, group.offset.to_string(), group.lag.to_string(), status, holder]
-        });
-        output::print_table(["NAME", "OFFSET", "LAG", "STATUS", "HOLDER"], rows)
+        })
     }
 }
 

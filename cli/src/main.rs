@@ -2,6 +2,9 @@
 //!
 //! Data goes to stdout ([`output`]) and everything else to stderr ([`terminal`]). Client commands
 //! use only the public SDK, so a program can do whatever they can.
+//!
+//! A subcommand is the module of its name, where its flags stand beside its work. [`serve`] adds two
+//! sets of HTTP routes to a node's own: [`rest`] and the [`console`]. [`exit`] words every failure.
 
 // The futures of a node nest deeper than the default allows.
 #![recursion_limit = "256"]
@@ -13,21 +16,21 @@ mod cluster;
 mod connect;
 mod console;
 mod daemon;
+mod doctor;
 mod exit;
 mod format_options;
 mod group;
 mod interrupt;
 mod mirror;
-mod offline;
 mod output;
 mod parse;
 mod pipeline;
 mod producer;
 mod read;
 mod rest;
+mod retention;
 mod runway;
 mod secrets;
-mod security;
 mod serve;
 mod settings;
 mod sink;
@@ -36,7 +39,6 @@ mod terminal;
 mod token;
 mod toml_file;
 mod verify;
-mod web;
 mod worker;
 
 use std::process::ExitCode;
@@ -110,7 +112,7 @@ enum Command {
     #[command(subcommand)]
     Certs(certs::CertsCommand),
     /// Check a stopped node's data for damage
-    Doctor(offline::DoctorArgs),
+    Doctor(doctor::DoctorArgs),
     /// Print a script that completes this command in a shell
     Completions { shell: Shell },
     /// List the HTTP routes that are not the server's own, for the test that tries them all
@@ -128,7 +130,10 @@ async fn run() -> Result<()> {
     let matches = settings::with_file(definition(), given).await?;
     let Cli { servers, command } = Cli::from_arg_matches(&matches)?;
     match command {
-        Command::Serve(args) => args.run().await,
+        Command::Serve(args) => {
+            connect::refuse_credentials(&matches)?;
+            args.run().await
+        }
         Command::Worker(args) => args.run(&servers).await,
         Command::Pipeline(command) => command.run(&servers).await,
         Command::Sink(command) => command.run(&servers).await,
@@ -147,7 +152,7 @@ async fn run() -> Result<()> {
         Command::Certs(command) => command.run(),
         Command::Doctor(args) => args.run().await,
         Command::Completions { shell } => print_completions(shell),
-        Command::Routes => web::print_routes(),
+        Command::Routes => serve::print_routes(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::exit::StdoutClosed;
 use crate::terminal::printable;
@@ -20,6 +21,22 @@ pub struct Style {
     /// Print JSON, whose fields scripts can rely on
     #[arg(long)]
     pub json: bool,
+}
+
+impl Style {
+    /// What every `ls` prints: an array, or a table.
+    pub fn print_list<T, const N: usize>(
+        &self,
+        items: Vec<T>,
+        to_json: impl Fn(&T) -> Value,
+        header: [&str; N],
+        to_row: impl Fn(T) -> [String; N],
+    ) -> Result<()> {
+        match self.json {
+            true => print_json(&items.iter().map(to_json).collect()),
+            false => print_table(header, items.into_iter().map(to_row)),
+        }
+    }
 }
 
 pub fn print_json(value: &Value) -> Result<()> {
@@ -105,6 +122,14 @@ pub fn size(bytes: u64) -> String {
 /// Shows a limit for which 0 means none.
 pub fn limit(value: u64, show: impl FnOnce(u64) -> String) -> String {
     if value == 0 { "unlimited".to_owned() } else { show(value) }
+}
+
+pub fn offsets_text(stream: &str, offsets: &Range<u64>) -> String {
+    format!("offsets [{}, {}) of stream {stream:?}", offsets.start, offsets.end)
+}
+
+pub fn offsets_json(stream: &str, offsets: &Range<u64>) -> Value {
+    json!({ "stream": stream, "start_offset": offsets.start, "end_offset": offsets.end })
 }
 
 /// "1 record", "2 records".

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use forebay_client::Place;
-use forebay_client::proto::{limits, pipeline};
+use forebay_client::proto::{ApiError, access, limits, pipeline};
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
@@ -13,16 +13,31 @@ pub const PLACE: &str = "earliest|now|OFFSET|TIME";
 
 /// A parser for the name of a `kind` of thing, such as "stream".
 pub fn name(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |text| {
-        limits::check_name(kind, text).map(|()| text.to_owned()).map_err(|error| error.message)
-    }
+    move |text| checked(text, limits::check_name(kind, text))
 }
 
 /// A parser for the name of a "pipeline" or a "sink".
 pub fn task_name(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |text| {
-        pipeline::check_name(kind, text).map(|()| text.to_owned()).map_err(|error| error.message)
-    }
+    move |text| checked(text, pipeline::check_name(kind, text))
+}
+
+/// A parser for the name of a "token" or an "owner".
+pub fn token_name(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| checked(text, access::check_name(kind, text))
+}
+
+pub fn subject(text: &str) -> Result<String, String> {
+    let limit = limits::MAX_SUBJECT_BYTES;
+    checked(text, limits::check("bytes in a subject", text.len(), limit, "shorten it"))
+}
+
+/// The text, if it has passed one of the API's own checks.
+fn checked(text: &str, check: Result<(), ApiError>) -> Result<String, String> {
+    check.map(|()| text.to_owned()).map_err(|error| error.message)
+}
+
+pub fn count_from_one(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|count| *count > 0).ok_or("expected a whole number from 1 up")
 }
 
 pub fn tag(text: &str) -> Result<String, String> {

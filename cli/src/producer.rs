@@ -14,7 +14,7 @@ use crate::terminal::{Consent, note};
 pub enum ProducerCommand {
     /// List the producers; names that start with ~ are temporary
     #[command(alias = "list")]
-    Ls(LsArgs),
+    Ls(Style),
     /// Show a producer's epoch, position and open transactions
     Info(InfoArgs),
     /// Forget a producer and its position; the records that it wrote stay
@@ -24,35 +24,23 @@ pub enum ProducerCommand {
 impl ProducerCommand {
     pub async fn run(self, servers: &Servers) -> Result<()> {
         match self {
-            Self::Ls(args) => args.run(servers).await,
+            Self::Ls(style) => list(style, servers).await,
             Self::Info(args) => args.run(servers).await,
             Self::Rm(args) => args.run(servers).await,
         }
     }
 }
 
-#[derive(Args)]
-pub struct LsArgs {
-    #[command(flatten)]
-    style: Style,
-}
-
-impl LsArgs {
-    async fn run(self, servers: &Servers) -> Result<()> {
-        let producers = servers.connect().await?.producers().await?;
-        if self.style.json {
-            return output::print_json(&producers.iter().map(to_json).collect());
-        }
-        let rows = producers.into_iter().map(|producer| {
-            [
-                producer.name,
-                producer.epoch.to_string(),
-                producer.open_transactions.len().to_string(),
-                output::time(producer.active_time_us),
-            ]
-        });
-        output::print_table(["NAME", "EPOCH", "OPEN", "ACTIVE"], rows)
-    }
+async fn list(style: Style, servers: &Servers) -> Result<()> {
+    let producers = servers.connect().await?.producers().await?;
+    style.print_list(producers, to_json, ["NAME", "EPOCH", "OPEN", "ACTIVE"], |producer| {
+        [
+            producer.name,
+            producer.epoch.to_string(),
+            producer.open_transactions.len().to_string(),
+            output::time(producer.active_time_us),
+        ]
+    })
 }
 
 #[derive(Args)]

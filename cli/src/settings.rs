@@ -23,7 +23,8 @@ pub fn extend(cli: Command) -> Command {
         .long(FILE)
         .value_name("FILE")
         .value_parser(value_parser!(PathBuf))
-        .help("A TOML file that has any of these flags as keys, such as data_dir = \"/var/lib/forebay\"");
+        .help_heading(None)
+        .help("A TOML file that has any of these flags as keys, such as log_level = \"debug\"");
     COMMANDS.into_iter().fold(cli, |cli, name| {
         cli.mut_subcommand(name, |command| command.arg(&file).mut_args(with_variable))
     })

@@ -7,9 +7,10 @@ use clap::{Args, Subcommand};
 use forebay_connectors::manage::{self, Care, Parked};
 
 use crate::connect::Servers;
-use crate::pipeline::flags::{Patience, SinkFlags};
+use crate::pipeline::care::{Patience, Removal};
+use crate::pipeline::flags::SinkFlags;
 use crate::pipeline::outcome::{follow, tell, tell_applied, tell_left_behind, tell_not_running};
-use crate::terminal::{Consent, note};
+use crate::terminal::note;
 use crate::{output, parse};
 
 #[derive(Subcommand)]
@@ -186,19 +187,15 @@ impl ReplayArgs {
 pub struct RmArgs {
     #[command(flatten)]
     name: SinkName,
-    /// Remove it even if its target cannot be cleaned up
-    #[arg(long)]
-    force: bool,
     #[command(flatten)]
-    consent: Consent,
-    #[command(flatten)]
-    patience: Patience,
+    removal: Removal,
 }
 
 impl RmArgs {
     async fn run(self, servers: &Servers) -> Result<()> {
         let SinkName { pipeline, sink } = &self.name;
-        self.consent.check_obtainable()?;
+        let Removal { force, consent, patience } = self.removal;
+        consent.check_obtainable()?;
         let client = servers.connect().await?;
         let status = manage::status(&client, pipeline).await?;
         let task = status.sink(sink)?;
@@ -206,9 +203,8 @@ impl RmArgs {
         let parked = task.report.parked;
         let question =
             format!("Remove {}, with {lag} not delivered and {parked} parked?", self.name);
-        self.consent.obtain(question).await?;
-        let remove =
-            manage::remove_sink(&client, pipeline, sink, self.force, self.patience.timeout);
+        consent.obtain(question).await?;
+        let remove = manage::remove_sink(&client, pipeline, sink, force, patience.timeout);
         let left_behind = follow(&client, pipeline, remove).await?;
         note(format!("Removed {}.", self.name));
         tell_left_behind(&left_behind);

@@ -1,15 +1,14 @@
 //! `forebay stream`: streams and their retention.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use forebay_client::{StreamConfig, StreamInfo, WhenFull};
 use serde_json::{Value, json};
 
 use crate::connect::Servers;
 use crate::exit::Usage;
 use crate::output::{self, Style};
+use crate::retention::Retention;
 use crate::terminal::{Consent, note};
 use crate::{parse, runway};
 
@@ -19,7 +18,7 @@ pub enum StreamCommand {
     Create(CreateArgs),
     /// List the streams
     #[command(alias = "list")]
-    Ls(LsArgs),
+    Ls(Style),
     /// Show a stream's offsets, size and retention
     Info(InfoArgs),
     /// Change a stream's retention; what is not given stays as it is
@@ -32,46 +31,10 @@ impl StreamCommand {
     pub async fn run(self, servers: &Servers) -> Result<()> {
         match self {
             Self::Create(args) => args.run(servers).await,
-            Self::Ls(args) => args.run(servers).await,
+            Self::Ls(style) => list(style, servers).await,
             Self::Info(args) => args.run(servers).await,
             Self::Edit(args) => args.run(servers).await,
             Self::Rm(args) => args.run(servers).await,
-        }
-    }
-}
-
-#[derive(Args, Default)]
-pub struct Retention {
-    /// How long records stay for replay once every group is past them [at first: 24h]
-    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
-    pub keep: Option<Duration>,
-    /// The most that the stream may store, such as 10GiB, or 0 for no limit [at first: 0]
-    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
-    pub max_bytes: Option<u64>,
-    /// What happens to a write that would pass --max-bytes [at first: push-back]
-    #[arg(long, value_name = "POLICY")]
-    pub when_full: Option<FullPolicy>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum FullPolicy {
-    /// The writer waits until groups have made room
-    PushBack,
-    /// The oldest transactions are dropped, read or not
-    DropOldest,
-}
-
-impl Retention {
-    pub fn config(&self) -> StreamConfig {
-        let when_full = match self.when_full {
-            None => WhenFull::Unspecified,
-            Some(FullPolicy::PushBack) => WhenFull::PushBack,
-            Some(FullPolicy::DropOldest) => WhenFull::DropOldest,
-        };
-        StreamConfig {
-            keep_ms: self.keep.map(|keep| u64::try_from(keep.as_millis()).unwrap_or(u64::MAX)),
-            max_bytes: self.max_bytes,
-            when_full: when_full.into(),
         }
     }
 }
@@ -93,32 +56,21 @@ impl CreateArgs {
     }
 }
 
-#[derive(Args)]
-pub struct LsArgs {
-    #[command(flatten)]
-    style: Style,
-}
-
-impl LsArgs {
-    async fn run(self, servers: &Servers) -> Result<()> {
-        let streams = servers.connect().await?.streams().await?;
-        if self.style.json {
-            return output::print_json(&streams.iter().map(to_json).collect());
-        }
-        let rows = streams.into_iter().map(|stream| {
-            let config = stream.config.unwrap_or_default();
-            [
-                stream.name,
-                stream.start_offset.to_string(),
-                stream.end_offset.to_string(),
-                output::size(stream.bytes),
-                output::limit(config.max_bytes(), output::size),
-                output::duration(config.keep_ms()),
-                stream.group_count.to_string(),
-            ]
-        });
-        output::print_table(["NAME", "START", "END", "SIZE", "MAX", "KEEP", "GROUPS"], rows)
-    }
+async fn list(style: Style, servers: &Servers) -> Result<()> {
+    let streams = servers.connect().await?.streams().await?;
+    let header = ["NAME", "START", "END", "SIZE", "MAX", "KEEP", "GROUPS"];
+    style.print_list(streams, to_json, header, |stream| {
+        let config = stream.config.unwrap_or_default();
+        [
+            stream.name,
+            stream.start_offset.to_string(),
+            stream.end_offset.to_string(),
+            output::size(stream.bytes),
+            output::limit(config.max_bytes(), output::size),
+            output::duration(config.keep_ms()),
+            stream.group_count.to_string(),
+        ]
+    })
 }
 
 #[derive(Args)]

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
-use forebay_client::proto::access::check_name;
 use forebay_client::{Grant, Right, TokenInfo};
 use serde_json::{Value, json};
 
 use crate::connect::Servers;
 use crate::output::{self, Style};
+use crate::parse;
 use crate::terminal::{Consent, note};
 
 const EXAMPLES: &str = "\
@@ -22,7 +22,7 @@ pub enum TokenCommand {
     Create(CreateArgs),
     /// List the tokens' names and rights
     #[command(alias = "list")]
-    Ls(LsArgs),
+    Ls(Style),
     /// Revoke a token, and end the reads and writes that use it
     Rm(RmArgs),
 }
@@ -31,7 +31,7 @@ impl TokenCommand {
     pub async fn run(self, servers: &Servers) -> Result<()> {
         match self {
             Self::Create(args) => args.run(servers).await,
-            Self::Ls(args) => args.run(servers).await,
+            Self::Ls(style) => list(style, servers).await,
             Self::Rm(args) => args.run(servers).await,
         }
     }
@@ -41,19 +41,19 @@ impl TokenCommand {
 #[command(group = ArgGroup::new("rights").required(true).multiple(true))]
 pub struct CreateArgs {
     /// What lists and errors call it
-    #[arg(value_parser = name("token"))]
+    #[arg(value_parser = parse::token_name("token"))]
     name: String,
-    /// Streams that it may read and use groups on; * matches any run of characters
-    #[arg(long, value_name = "PATTERN", group = "rights")]
+    /// Streams that it may read and use groups on; `*` matches anything. Each right may be repeated
+    #[arg(long, value_name = "GLOB", group = "rights")]
     read: Vec<String>,
     /// Streams that it may create and append to
-    #[arg(long, value_name = "PATTERN", group = "rights")]
+    #[arg(long, value_name = "GLOB", group = "rights")]
     write: Vec<String>,
     /// Streams that it may do anything with; '*' also covers pipelines, members, backups and tokens
-    #[arg(long, value_name = "PATTERN", group = "rights")]
+    #[arg(long, value_name = "GLOB", group = "rights")]
     admin: Vec<String>,
     /// Whose producers it uses; give a token's successor the same owner [default: NAME]
-    #[arg(long, value_parser = name("owner"))]
+    #[arg(long, value_parser = parse::token_name("owner"))]
     owner: Option<String>,
 }
 
@@ -76,32 +76,19 @@ impl CreateArgs {
     }
 }
 
-#[derive(Args)]
-pub struct LsArgs {
-    #[command(flatten)]
-    style: Style,
-}
-
-impl LsArgs {
-    async fn run(self, servers: &Servers) -> Result<()> {
-        let tokens = servers.connect().await?.tokens().await?;
-        if self.style.json {
-            return output::print_json(&tokens.iter().map(to_json).collect());
-        }
-        let rows = tokens.into_iter().map(|token| {
-            let rights =
-                token.grants.iter().map(|it| format!("{} {}", it.right().word(), it.pattern));
-            let rights = rights.collect::<Vec<_>>().join(", ");
-            [token.name, token.owner, rights, output::time(token.create_time_us)]
-        });
-        output::print_table(["NAME", "OWNER", "RIGHTS", "CREATED"], rows)
-    }
+async fn list(style: Style, servers: &Servers) -> Result<()> {
+    let tokens = servers.connect().await?.tokens().await?;
+    style.print_list(tokens, to_json, ["NAME", "OWNER", "RIGHTS", "CREATED"], |token| {
+        let rights = token.grants.iter().map(|it| format!("{} {}", it.right().word(), it.pattern));
+        let rights = rights.collect::<Vec<_>>().join(", ");
+        [token.name, token.owner, rights, output::time(token.create_time_us)]
+    })
 }
 
 #[derive(Args)]
 pub struct RmArgs {
     /// The name of the token to revoke
-    #[arg(value_parser = name("token"))]
+    #[arg(value_parser = parse::token_name("token"))]
     name: String,
     #[command(flatten)]
     consent: Consent,
@@ -117,10 +104,6 @@ impl RmArgs {
         note(format!("Revoked token {name:?}."));
         Ok(())
     }
-}
-
-fn name(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |text| check_name(kind, text).map(|()| text.to_owned()).map_err(|error| error.message)
 }
 
 fn to_json(token: &TokenInfo) -> Value {

@@ -2,15 +2,15 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use forebay_connectors::manage::{self, Findings, Verified};
+use forebay_connectors::manage::{self, Verified};
 use forebay_connectors::v1::{Difference, DifferenceKind, Verification, VerifyRequest};
 use serde_json::{Value, json};
 
 use crate::connect::Servers;
 use crate::output::{self, Style};
 use crate::parse;
-use crate::pipeline::flags::{limit, patterns};
-use crate::pipeline::outcome::tell;
+use crate::pipeline::outcome::{add_findings, tell};
+use crate::pipeline::values::{limit, patterns};
 use crate::terminal::{self, note};
 
 /// Fewer may stand for more rows, which repeat in a table with no key.
@@ -138,16 +138,12 @@ fn to_json(pipeline: &str, verified: &[Verified]) -> Value {
         let Difference { table, key, columns, repaired, .. } = it;
         json!({ "table": table, "key": key, "kind": kind_name(it), "columns": columns, "repaired": repaired })
     };
-    let messages = |Findings(findings): &Findings, is_warning| -> Value {
-        findings.iter().filter(|it| it.is_warning == is_warning).map(|it| &*it.message).collect()
-    };
     let sink = |it: &Verified| {
         let mut json = summary_json(&it.verification);
         json["name"] = json!(it.sink);
         json["matches"] = json!(it.matches());
         json["differences"] = it.verification.differences.iter().map(difference).collect();
-        json["problems"] = messages(&it.findings, false);
-        json["warnings"] = messages(&it.findings, true);
+        add_findings(&mut json, &it.findings);
         json
     };
     json!({

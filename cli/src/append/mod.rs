@@ -17,7 +17,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
-use forebay_client::proto::limits::{self, MAX_SUBJECT_BYTES};
 use forebay_client::{Client, Compression, Producer, ProducerOptions};
 
 use self::input::Input;
@@ -48,7 +47,7 @@ pub struct AppendArgs {
     #[arg(long, value_name = "NAME", value_parser = parse::name("producer"))]
     producer: Option<String>,
     /// The subject of every record, for filters to match
-    #[arg(long, value_parser = parse_subject)]
+    #[arg(long, value_parser = parse::subject)]
     subject: Option<String>,
     /// How batches are compressed, on the wire and on disk
     #[arg(long, value_name = "CODEC", default_value = "none")]
@@ -63,12 +62,6 @@ enum Codec {
     None,
     Lz4,
     Zstd,
-}
-
-fn parse_subject(text: &str) -> Result<String, String> {
-    limits::check("bytes in a subject", text.len(), MAX_SUBJECT_BYTES, "shorten it")
-        .map(|()| text.to_owned())
-        .map_err(|error| error.message)
 }
 
 fn parse_transaction_timeout(text: &str) -> Result<Duration, String> {

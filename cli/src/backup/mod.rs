@@ -12,7 +12,7 @@ mod restore;
 mod take;
 mod writer;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
@@ -20,6 +20,7 @@ use self::catalog::{Listed, Standing};
 use self::place::Place;
 pub use self::restore::RestoreArgs;
 use crate::connect::Servers;
+use crate::exit::Usage;
 use crate::output::{self, Style};
 
 const EXAMPLES: &str = "\
@@ -43,6 +44,7 @@ pub struct BackupArgs {
 #[derive(Subcommand)]
 enum Command {
     /// List the backups in a place
+    #[command(alias = "list")]
     Ls(ListArgs),
     /// Read all of a backup, and check that it can be restored
     Verify(restore::VerifyArgs),
@@ -52,6 +54,9 @@ enum Command {
 
 impl BackupArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
+        if self.command.is_some() && (self.place.is_some() || self.options.are_given()) {
+            bail!(Usage::new("give the place and the flags after `ls`, `verify` or `prune`"));
+        }
         match self.command {
             None => take::run(&self.place.unwrap_or_default(), self.options, servers).await,
             Some(Command::Ls(args)) => args.run().await,
@@ -73,21 +78,25 @@ struct ListArgs {
 impl ListArgs {
     async fn run(self) -> Result<()> {
         let backups = catalog::survey(&Place::open(&self.place)?).await?;
-        if self.style.json {
-            return output::print_json(&backups.iter().map(to_json).collect());
-        }
-        let row = |Listed { id, manifest, standing, .. }: &Listed| {
-            let [time, cluster, size] = manifest.as_ref().map_or_else(
-                || ["-"; 3].map(str::to_owned),
-                |it| [output::time(it.time_us), it.cluster_id.clone(), output::size(it.bytes())],
-            );
-            let state = match standing {
-                Standing::Unusable(cause) => cause.clone(),
-                _ => standing.name().to_owned(),
-            };
-            [id.to_string(), time, cluster, size, state]
-        };
-        output::print_table(["ID", "BEGAN", "CLUSTER", "SIZE", "STATE"], backups.iter().map(row))
+        let header = ["ID", "BEGAN", "CLUSTER", "SIZE", "STATE"];
+        self.style.print_list(
+            backups,
+            to_json,
+            header,
+            |Listed { id, manifest, standing, .. }| {
+                let [time, cluster, size] = manifest.as_ref().map_or_else(
+                    || ["-"; 3].map(str::to_owned),
+                    |it| {
+                        [output::time(it.time_us), it.cluster_id.clone(), output::size(it.bytes())]
+                    },
+                );
+                let state = match standing {
+                    Standing::Unusable(cause) => cause,
+                    _ => standing.name().to_owned(),
+                };
+                [id.to_string(), time, cluster, size, state]
+            },
+        )
     }
 }
 
@@ -100,7 +109,7 @@ fn to_json(Listed { id, manifest, standing, .. }: &Listed) -> Value {
         "id": id.to_string(),
         "state": standing.name(),
         "problem": problem,
-        "time": manifest.as_ref().and_then(|it| output::exact_time(it.time_us)),
+        "start_time": manifest.as_ref().and_then(|it| output::exact_time(it.time_us)),
         "cluster_id": manifest.as_ref().map(|it| &it.cluster_id),
         "bytes": manifest.as_ref().map(|it| it.bytes()),
     })

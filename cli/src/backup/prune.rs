@@ -9,8 +9,8 @@ use clap::Args;
 use super::catalog::{self, Listed, Objects, Standing};
 use super::manifest::Id;
 use super::place::{Folder, Place};
-use crate::output;
 use crate::terminal::{Consent, note};
+use crate::{output, parse};
 
 /// A backup that is running writes its manifest much more often.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -21,8 +21,8 @@ pub struct PruneArgs {
     #[arg(value_name = "DIR|URL")]
     place: String,
     /// How many of the newest complete backups to keep
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    keep: u32,
+    #[arg(long, value_name = "N", value_parser = parse::count_from_one)]
+    keep: u64,
     #[command(flatten)]
     consent: Consent,
 }
@@ -52,7 +52,7 @@ impl PruneArgs {
 }
 
 /// All that is older than the `keep` newest complete backups, and partial ones that are given up.
-fn doomed(backups: &[Listed], keep: u32) -> Vec<Id> {
+fn doomed(backups: &[Listed], keep: u64) -> Vec<Id> {
     let (mut newer, mut doomed) = (0, Vec::new());
     for Listed { id, modified, standing, .. } in backups.iter().rev() {
         let is_doomed = match standing {
@@ -63,7 +63,7 @@ fn doomed(backups: &[Listed], keep: u32) -> Vec<Id> {
             Standing::Complete | Standing::Unusable(_) => newer >= keep,
         };
         doomed.extend(is_doomed.then_some(*id));
-        newer += u32::from(*standing == Standing::Complete);
+        newer += u64::from(*standing == Standing::Complete);
     }
     doomed
 }

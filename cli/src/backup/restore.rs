@@ -92,7 +92,8 @@ impl VerifyArgs {
             .await?
             .with_context(|| format!("backup {id} cannot be restored"))?;
         if self.style.json {
-            let stream = |Kept { stream, offsets, .. }: &Kept| json!({"stream": stream, "start_offset": offsets.start, "end_offset": offsets.end});
+            let stream =
+                |Kept { stream, offsets, .. }: &Kept| output::offsets_json(stream, offsets);
             let streams: Value = streams.iter().map(stream).collect();
             return output::print_json(
                 &json!({"id": id.to_string(), "streams": streams, "pipelines": pipelines}),
@@ -167,10 +168,7 @@ impl Chosen {
     /// Records may be missing only if the backup was told to leave damaged ones out.
     fn accept(&self, contents: &Contents) -> Result<()> {
         for Unreadable { stream, offsets, .. } in &contents.unreadable {
-            let lack = format!(
-                "it lacks offsets [{}, {}) of stream {stream:?}",
-                offsets.start, offsets.end
-            );
+            let lack = format!("it lacks {}", output::offsets_text(stream, offsets));
             ensure!(!self.manifest.skipped.is_empty(), lack);
             note(format!("warning: {lack}, which were damaged when it was taken"));
         }

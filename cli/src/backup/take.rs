@@ -1,7 +1,7 @@
 //! Takes a backup: finds one to build on, and stores what the cluster sends beyond that.
 
 use anyhow::{Result, bail, ensure};
-use bytesize::ByteSize;
+use bytesize::{GIB, MIB};
 use clap::Args;
 use forebay_client::proto::v1::backup_response::Part;
 use forebay_client::proto::v1::{BackupRequest, BackupStart};
@@ -14,8 +14,10 @@ use super::place::Place;
 use super::writer::Writer;
 use crate::connect::Servers;
 use crate::output::{self, Style};
+use crate::parse;
 use crate::terminal::{self, note};
 
+const DEFAULT_OBJECT_BYTES: u64 = 32 * MIB;
 /// A backup starts afresh rather than need more objects than this, beyond one for each mebibyte.
 const MAX_SMALL_OBJECTS: u64 = 1000;
 /// Likewise rather than be more than twice as large as the node's log, and this.
@@ -29,17 +31,23 @@ pub struct Options {
     /// Leave out records of which no node has a good copy, instead of failing
     #[arg(long)]
     skip_damaged: bool,
-    /// How much to gather in memory for each object
-    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = object_size)]
-    object_size: u64,
+    /// How much to gather in memory for each object [default: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = object_size)]
+    object_size: Option<u64>,
     #[command(flatten)]
     style: Style,
 }
 
+impl Options {
+    pub fn are_given(&self) -> bool {
+        self.full || self.skip_damaged || self.object_size.is_some() || self.style.json
+    }
+}
+
 fn object_size(text: &str) -> Result<u64, String> {
-    let size =
-        text.parse().ok().filter(|size| (ByteSize::mib(1)..=ByteSize::gib(1)).contains(size));
-    size.map(|size| size.as_u64()).ok_or_else(|| "give a size from 1MiB to 1GiB".to_owned())
+    Some(parse::size(text)?)
+        .filter(|bytes| (MIB..=GIB).contains(bytes))
+        .ok_or_else(|| "choose from 1MiB to 1GiB".to_owned())
 }
 
 pub async fn run(place: &str, options: Options, servers: &Servers) -> Result<()> {
@@ -73,7 +81,8 @@ pub async fn run(place: &str, options: Options, servers: &Servers) -> Result<()>
     let (base_id, held) = base.filter(|_| start.continues).unzip();
     let cluster_id = start.cluster_id.clone();
     let manifest = Manifest { cluster_id, time_us, complete: false, ..held.unwrap_or_default() };
-    let mut writer = Writer::new(&place, id, manifest, options.object_size);
+    let object_bytes = options.object_size.unwrap_or(DEFAULT_OBJECT_BYTES);
+    let mut writer = Writer::new(&place, id, manifest, object_bytes);
     writer.write_manifest().await?;
     // A prune removes manifests first, and then looks at those that are left. So either it sees this
     // one, and spares the base's objects, or this sees that the base is gone.

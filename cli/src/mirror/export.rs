@@ -9,11 +9,11 @@ use forebay_connectors::versioned::export::{Export, Progress, Types};
 use indicatif::HumanCount;
 use serde_json::json;
 
-use super::MirrorName;
-use super::moment::{self, Moment};
+use super::{MirrorName, View};
 use crate::connect::Servers;
 use crate::exit::Usage;
 use crate::output::{self, Style};
+use crate::pipeline::values::patterns;
 use crate::terminal::{self, note, printable};
 
 const EXAMPLES: &str = "\
@@ -25,15 +25,12 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct ExportArgs {
     #[command(flatten)]
-    mirror: MirrorName,
-    /// The moment [default: the latest that the mirror holds]
-    #[arg(long, value_name = moment::FORMS, value_parser = moment::parse)]
-    as_of: Option<Moment>,
+    view: View,
     /// A directory, or s3://BUCKET/PREFIX, in which the snapshot gets a folder
     #[arg(long, value_name = "DIR|URL")]
     out: String,
-    /// Only the tables that match, such as 'orders,billing.*'
-    #[arg(long, value_name = "GLOBS", value_delimiter = ',')]
+    /// Only these tables, as `table` or `schema.table`; `*` matches anything [default: all]
+    #[arg(long, value_name = "GLOBS")]
     tables: Vec<String>,
     /// With `all`, UUIDs and times of day have Parquet's own types, which Spark refuses
     #[arg(long, value_name = "portable|all", default_value = "portable")]
@@ -46,14 +43,12 @@ impl ExportArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
         let unusable = |error| Usage::new(format!("--out is not valid: {error}"));
         let to = Location::parse(&self.out).map_err(unusable)?;
+        let tables = patterns("--tables", &self.tables)?;
         let client = servers.connect().await?;
-        let MirrorName { pipeline, sink } = self.mirror;
-        let as_of = match self.as_of {
-            Some(moment) => Some(moment.resolve(&client, &pipeline).await?),
-            None => None,
-        };
+        let as_of = self.view.as_of(&client).await?;
+        let MirrorName { pipeline, sink } = self.view.mirror;
         let sink = sink.unwrap_or_default();
-        let export = Export { pipeline, sink, as_of, tables: self.tables, types: self.types };
+        let export = Export { pipeline, sink, as_of, tables, types: self.types };
 
         let bar = terminal::progress();
         bar.enable_steady_tick(Duration::from_millis(200));
@@ -64,7 +59,7 @@ impl ExportArgs {
         if self.style.json {
             return output::print_json(&json!({
                 "path": snapshot.path,
-                "is_new": snapshot.is_new,
+                "created": snapshot.is_new,
                 "offset": snapshot.offset,
                 "tables": snapshot.table_count,
                 "rows": snapshot.rows,

@@ -7,8 +7,10 @@ mod rollback;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use forebay_client::Client;
 use forebay_client::proto::v1::{AsOf, QueryMirrorRequest};
 
+use self::moment::Moment;
 use crate::connect::Servers;
 use crate::parse;
 
@@ -58,5 +60,24 @@ impl MirrorName {
     fn request(&self, as_of: Option<AsOf>) -> QueryMirrorRequest {
         let (pipeline, sink) = (self.pipeline.clone(), self.sink.clone().unwrap_or_default());
         QueryMirrorRequest { pipeline, sink, as_of, ..QueryMirrorRequest::default() }
+    }
+}
+
+/// A mirror at a moment.
+#[derive(Args)]
+struct View {
+    #[command(flatten)]
+    mirror: MirrorName,
+    /// The moment: after every transaction that ends by this offset, or that the source had committed
+    /// by this time. TIME is RFC 3339, a date (UTC), or a duration ago such as 15m [default: the latest
+    /// that the mirror holds]
+    #[arg(long, value_name = moment::FORMS, value_parser = moment::parse)]
+    as_of: Option<Moment>,
+}
+
+impl View {
+    async fn as_of(&self, client: &Client) -> Result<Option<AsOf>> {
+        let Some(moment) = self.as_of else { return Ok(None) };
+        moment.resolve(client, &self.mirror.pipeline).await.map(Some)
     }
 }

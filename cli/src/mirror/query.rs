@@ -14,31 +14,16 @@ use forebay_connectors::format::write_row;
 use prost::Message;
 use serde_json::json;
 
-use super::MirrorName;
-use super::moment::{self, Moment};
+use super::View;
 use crate::connect::Servers;
 use crate::output::{self, Style};
+use crate::parse;
 use crate::terminal::note;
-
-/// A mirror at a moment.
-#[derive(Args)]
-struct View {
-    #[command(flatten)]
-    mirror: MirrorName,
-    /// The moment: after every transaction that ends by this offset, or that the source had committed
-    /// by this time. TIME is RFC 3339, a date (UTC), or a duration ago such as 15m [default: the latest
-    /// that the mirror holds]
-    #[arg(long, value_name = moment::FORMS, value_parser = moment::parse)]
-    as_of: Option<Moment>,
-}
 
 impl View {
     async fn pages(&self, servers: &Servers, table: &str, query: Query) -> Result<Pages> {
         let client = servers.connect().await?;
-        let as_of = match self.as_of {
-            Some(moment) => Some(moment.resolve(&client, &self.mirror.pipeline).await?),
-            None => None,
-        };
+        let as_of = self.as_of(&client).await?;
         let (table, query) = (table.to_owned(), Some(query));
         let request = QueryMirrorRequest { table, query, ..self.mirror.request(as_of) };
         Ok(Pages { client, request: Some(request), left: u64::MAX })
@@ -49,7 +34,7 @@ impl View {
 struct TableView {
     #[command(flatten)]
     view: View,
-    /// The table, as NAME or NAMESPACE.NAME at that moment
+    /// The table, as `table` or `schema.table` at that moment
     table: String,
 }
 
@@ -172,7 +157,7 @@ pub struct FindArgs {
     #[arg(long, value_name = "COLUMN")]
     null: Vec<String>,
     /// Stop after this many rows
-    #[arg(long, short = 'n', value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, short = 'n', value_name = "N", value_parser = parse::count_from_one)]
     count: Option<u64>,
 }
 
@@ -202,7 +187,7 @@ pub struct ScanArgs {
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     to: Vec<String>,
     /// Stop after this many rows
-    #[arg(long, short = 'n', value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, short = 'n', value_name = "N", value_parser = parse::count_from_one)]
     count: Option<u64>,
 }
 

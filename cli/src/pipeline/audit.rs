@@ -6,8 +6,8 @@ use forebay_connectors::manage::{self, Audited};
 use forebay_connectors::v1::Audit;
 use serde_json::{Value, json};
 
-use super::flags::Patience;
-use super::outcome::{follow, tell};
+use super::care::Patience;
+use super::outcome::{add_findings, follow, tell};
 use crate::connect::Servers;
 use crate::output::{self, Style};
 use crate::parse;
@@ -34,14 +34,10 @@ impl AuditArgs {
         let has_passed = findings.problem_count() == 0;
         let mut printed = Ok(());
         if style.json {
-            let messages = |is_warning| -> Value {
-                let found = findings.0.iter().filter(|it| it.is_warning == is_warning);
-                found.map(|it| &*it.message).collect()
-            };
             let mut json = summary_json(&audit);
             json["pipeline"] = json!(name);
             json["passed"] = json!(has_passed);
-            (json["problems"], json["warnings"]) = (messages(false), messages(true));
+            add_findings(&mut json, &findings);
             printed = output::print_json(&json);
         }
         note(format!("Pipeline {name:?}: {}.", summary_text(&audit)));

@@ -9,14 +9,15 @@ use forebay_connectors::v1::Pipeline;
 use forebay_connectors::v1::endpoint::Password;
 use serde_json::json;
 
+use super::care::{Patience, Removal};
 use super::file;
-use super::flags::{DefinitionFlags, Patience};
+use super::flags::DefinitionFlags;
 use super::outcome::{follow, tell_applied};
 use crate::connect::Servers;
 use crate::exit::Usage;
 use crate::output::{self, Style};
 use crate::parse;
-use crate::terminal::{Consent, note};
+use crate::terminal::note;
 
 #[derive(Args)]
 #[command(mut_arg("from", |from| from.required(true)))]
@@ -63,24 +64,21 @@ pub struct ApplyArgs {
     /// Do not check the databases first
     #[arg(long)]
     skip_check: bool,
-    /// Remove a sink that the file leaves out even if its target cannot be cleaned up
-    #[arg(long)]
-    force: bool,
     #[command(flatten)]
-    consent: Consent,
-    #[command(flatten)]
-    patience: Patience,
+    removal: Removal,
 }
 
 impl ApplyArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
-        let definition = file::read(&self.file).await?;
+        let Self { file, dry_run, skip_check, removal: Removal { force, consent, patience } } =
+            self;
+        let definition = file::read(&file).await?;
         let name = &definition.pipeline.name;
         let client = servers.connect().await?;
         let plan = manage::plan(&client, &definition).await?;
         // The list is the result of a dry run. Otherwise a closed stdout must not stop the work.
         let changes: Vec<_> = plan.changes.iter().map(describe).collect();
-        if self.dry_run {
+        if dry_run {
             output::print_lines(&changes.join("\n"))?;
             note(format!(
                 "{} This was a dry run.",
@@ -92,9 +90,8 @@ impl ApplyArgs {
         if !plan.removed_sinks.is_empty() {
             let sinks = plan.removed_sinks.join(", ");
             note(format!("The file leaves out these sinks, which will be removed: {sinks}"));
-            self.consent.obtain("Remove them, with their parked changes?".to_owned()).await?;
+            consent.obtain("Remove them, with their parked changes?".to_owned()).await?;
         }
-        let Self { skip_check, force, patience, .. } = self;
         let care = Care { skip_check, force, patience: patience.timeout };
         let apply = manage::apply(&client, &definition, &plan.removed_sinks, care);
         tell_applied(&follow(&client, name, apply).await?);

@@ -9,10 +9,11 @@ use forebay_connectors::v1::endpoint::Password;
 use forebay_connectors::v1::{Endpoint, Pipeline, Sink, SinkStart, Source};
 use toml::de::DeValue;
 
-use super::flags::{Start, limit, table_key};
+use super::flags::Start;
 use super::section::{Section, boolean, choice, count, is_plain, size, string, strings, walk};
 use super::tables::{self, TableSettings};
-use crate::stream::Retention;
+use super::values::{limit, table_key};
+use crate::retention::Retention;
 use crate::{parse, toml_file};
 
 pub async fn read(path: &Path) -> Result<Definition> {

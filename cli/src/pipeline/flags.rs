@@ -1,27 +1,19 @@
 //! A definition from flags. `file` reads the same from TOML.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use forebay_client::proto::Pattern;
 use forebay_connectors::manage::{self, Definition};
 use forebay_connectors::v1::endpoint::Password;
-use forebay_connectors::v1::{Endpoint, Pipeline, RateLimit, Sink, SinkStart, Source, TableKey};
+use forebay_connectors::v1::{Endpoint, Pipeline, Sink, SinkStart, Source, TableKey};
 
 use super::tables::TableSettings;
+use super::values::{limit, patterns, table_key};
 use crate::exit::Usage;
 use crate::format_options::FormatOptions;
 use crate::parse;
-use crate::stream::Retention;
-
-#[derive(Args, Clone, Copy)]
-pub struct Patience {
-    /// How long to wait for the tasks and their databases
-    #[arg(long, value_name = "DURATION", value_parser = parse::duration, default_value = "60s")]
-    pub timeout: Duration,
-}
+use crate::retention::Retention;
 
 #[derive(Args)]
 pub struct DefinitionFlags {
@@ -55,7 +47,7 @@ struct SourceFlags {
     exclude_columns: Vec<String>,
     /// For debezium://, the key of the tables that match; `TABLE=` says that they have none. May be
     /// repeated, and the first that matches decides
-    #[arg(long, value_name = "TABLE=COL[,COL]", value_parser = table_key)]
+    #[arg(long, value_name = "TABLE=COLUMN[,COLUMN]", value_parser = table_key)]
     key: Vec<TableKey>,
     /// Leave out the rows that exist when capture starts
     #[arg(long)]
@@ -70,7 +62,7 @@ struct SourceFlags {
     #[arg(long, value_name = "VARIABLE")]
     from_password_env: Option<String>,
     /// Take the password from this file, where the task runs
-    #[arg(long, value_name = "PATH", conflicts_with = "from_password_env")]
+    #[arg(long, value_name = "FILE", conflicts_with = "from_password_env")]
     from_password_file: Option<String>,
     /// Run the source only on a node or worker that has all of these tags
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse::tag)]
@@ -118,7 +110,7 @@ struct DeliveryFlags {
     #[arg(long, value_name = "VARIABLE")]
     to_password_env: Option<String>,
     /// Take the password from this file, where the task runs
-    #[arg(long, value_name = "PATH", conflicts_with = "to_password_env")]
+    #[arg(long, value_name = "FILE", conflicts_with = "to_password_env")]
     to_password_file: Option<String>,
     /// Run the sink only on a node or worker that has all of these tags
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse::tag)]
@@ -253,50 +245,6 @@ impl DeliveryFlags {
     }
 }
 
-/// `None` for no limit, so that equal definitions are equal messages.
-pub fn limit(rows_per_second: Option<u64>, bytes_per_second: Option<u64>) -> Option<RateLimit> {
-    let limit = RateLimit {
-        rows_per_second: rows_per_second.unwrap_or(0),
-        bytes_per_second: bytes_per_second.unwrap_or(0),
-    };
-    (limit != RateLimit::default()).then_some(limit)
-}
-
-/// The patterns in each of a flag's lists. A comma that is part of a name has a backslash.
-pub fn patterns(flag: &str, lists: &[String]) -> Result<Vec<String>> {
-    let mut patterns = Vec::new();
-    for list in lists {
-        patterns.extend(list.split(unescaped(',')).map(|pattern| pattern.trim().to_owned()));
-    }
-    if patterns.iter().any(String::is_empty) {
-        bail!(Usage::new(format!(
-            "{flag} has an empty pattern; give names such as orders,sales.*"
-        )));
-    }
-    Ok(patterns)
-}
-
-/// A backslash makes the next character of a column's name literal, as in a pattern.
-pub fn table_key(text: &str) -> Result<TableKey, String> {
-    const FORM: &str = "expected TABLE=COLUMN[,COLUMN], such as orders=id or 'sales.*=shop,id'";
-    let (table, list) = text.split_once(unescaped('=')).ok_or(FORM)?;
-    let literal = |name: &str| Pattern::new(name.trim()).pieces().join("*");
-    let columns = list.split(unescaped(',')).filter(|_| !list.trim().is_empty()).map(literal);
-    let key = TableKey { table: table.trim().to_owned(), columns: columns.collect() };
-    let is_whole = !key.table.is_empty() && !key.columns.iter().any(String::is_empty);
-    if is_whole { Ok(key) } else { Err(FORM.to_owned()) }
-}
-
-/// For splitting a text from its start at each `separator` that no backslash makes literal.
-pub fn unescaped(separator: char) -> impl FnMut(char) -> bool {
-    let mut is_escaped = false;
-    move |character| {
-        let is_literal = is_escaped;
-        is_escaped = !is_literal && character == '\\';
-        !is_literal && character == separator
-    }
-}
-
 fn endpoint(
     flag: &str,
     url: &str,
@@ -331,23 +279,6 @@ fn set_option(options: &mut HashMap<String, String>, key: &str, value: &str) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn patterns_are_split_at_commas_that_have_no_backslash() {
-        let lists = [r"a, b.*,c\,d".to_owned(), r"e\\,f".to_owned()];
-        assert_eq!(patterns("", &lists).unwrap(), ["a", "b.*", r"c\,d", r"e\\", "f"]);
-        for empty in ["", "a,", " "] {
-            assert!(patterns("", &[empty.to_owned()]).is_err(), "{empty}");
-        }
-    }
-
-    #[test]
-    fn a_key_is_a_pattern_and_its_columns() {
-        let key = table_key(r"sales.*= shop ,a\,b").unwrap();
-        assert_eq!((&*key.table, &*key.columns.join("|")), ("sales.*", "shop|a,b"));
-        assert!(table_key("log=").unwrap().columns.is_empty());
-        assert!(["id", "=id", "orders=a,"].iter().all(|text| table_key(text).is_err()));
-    }
 
     #[test]
     fn a_name_is_what_stands_before_the_scheme() {

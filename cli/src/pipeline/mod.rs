@@ -1,6 +1,7 @@
 //! `forebay pipeline`: parses, asks and prints. The operations are in `forebay_connectors::manage`.
 
 mod audit;
+pub mod care;
 mod define;
 mod file;
 pub mod flags;
@@ -9,11 +10,13 @@ pub mod outcome;
 mod section;
 pub mod status;
 mod tables;
+pub mod values;
 
 use anyhow::Result;
 use clap::Subcommand;
 
 use crate::connect::Servers;
+use crate::output::Style;
 
 #[derive(Subcommand)]
 pub enum PipelineCommand {
@@ -25,7 +28,7 @@ pub enum PipelineCommand {
     Check(Box<define::CheckArgs>),
     /// List the pipelines
     #[command(alias = "list")]
-    Ls(status::LsArgs),
+    Ls(Style),
     /// Show each task's state, node, lag and last error
     #[command(alias = "info")]
     Status(status::StatusArgs),
@@ -41,7 +44,7 @@ pub enum PipelineCommand {
     Audit(audit::AuditArgs),
     /// Capture a MySQL source's changes again from an earlier position
     Rewind(audit::RewindArgs),
-    /// Remove a pipeline with its stream and its slot; the data in its sinks stays
+    /// Remove a pipeline with its stream and what it made in the databases; its sinks' data stays
     Rm(operate::RmArgs),
 }
 
@@ -51,7 +54,7 @@ impl PipelineCommand {
             Self::Create(args) => args.run(servers).await,
             Self::Apply(args) => args.run(servers).await,
             Self::Check(args) => args.run(servers).await,
-            Self::Ls(args) => args.run(servers).await,
+            Self::Ls(style) => status::list(style, servers).await,
             Self::Status(args) => args.run(servers).await,
             Self::Wait(args) => args.run(servers).await,
             Self::Pause(args) => args.run(servers).await,

@@ -4,8 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use forebay_connectors::manage::{self, CaughtUp, Recopy};
 
-use super::flags::{Patience, patterns};
+use super::care::{Patience, Removal};
 use super::outcome::{follow, tell, tell_left_behind, tell_not_running};
+use super::values::patterns;
 use crate::connect::Servers;
 use crate::terminal::{Consent, note};
 use crate::{output, parse};
@@ -82,16 +83,28 @@ pub struct RecopyArgs {
     /// Copy for this sink alone. May be repeated
     #[arg(long, value_parser = parse::task_name("sink"))]
     sink: Vec<String>,
-    /// Give up the source's position and capture from now on, as after the loss of its slot
+    /// Give up the source's position and capture from now on, as after the loss of its log. It asks first
     #[arg(long, conflicts_with_all = ["tables", "sink"])]
     restart_capture: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl RecopyArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
-        let Self { name, tables, sink: sinks, restart_capture } = self;
+        let Self { name, tables, sink: sinks, restart_capture, consent } = self;
         let recopy = Recopy { tables: patterns("TABLE", &tables)?, sinks, restart_capture };
+        if restart_capture {
+            consent.check_obtainable()?;
+        }
         let client = servers.connect().await?;
+        if restart_capture {
+            client.pipeline(&name).await?;
+            let question = format!(
+                "Give up the changes that pipeline {name:?} has not captured, and copy every table again?"
+            );
+            consent.obtain(question).await?;
+        }
         let held_up = follow(&client, &name, manage::recopy(&client, &name, recopy)).await?;
         note(format!(
             "Asked for the copy. `forebay pipeline wait {name}` returns once it is done."
@@ -106,18 +119,13 @@ pub struct RmArgs {
     /// The pipeline to remove
     #[arg(value_parser = parse::task_name("pipeline"))]
     name: String,
-    /// Remove it even if a database cannot be cleaned up, and name what is left there
-    #[arg(long)]
-    force: bool,
     #[command(flatten)]
-    consent: Consent,
-    #[command(flatten)]
-    patience: Patience,
+    removal: Removal,
 }
 
 impl RmArgs {
     pub async fn run(self, servers: &Servers) -> Result<()> {
-        let Self { name, force, consent, patience } = self;
+        let Self { name, removal: Removal { force, consent, patience } } = self;
         consent.check_obtainable()?;
         let client = servers.connect().await?;
         let tasks = manage::status(&client, &name).await?.tasks;

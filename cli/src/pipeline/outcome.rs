@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use forebay_client::Client;
 use forebay_connectors::manage::{self, Applied, Error, Findings};
+use serde_json::Value;
 
 use super::status::progress_text;
 use crate::terminal::{self, note};
@@ -50,6 +51,14 @@ fn advise(name: &str, error: Error) -> anyhow::Error {
         _ => return error.into(),
     };
     anyhow!("{error}\n{advice}")
+}
+
+/// Gives a JSON object the messages of the findings, as `problems` and `warnings`.
+pub fn add_findings(object: &mut Value, Findings(findings): &Findings) {
+    for (field, is_warning) in [("problems", false), ("warnings", true)] {
+        let found = findings.iter().filter(|it| it.is_warning == is_warning);
+        object[field] = found.map(|it| &*it.message).collect();
+    }
 }
 
 pub fn tell_applied(applied: &Applied) {

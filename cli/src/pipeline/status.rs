@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use forebay_client::proto::pipeline::SOURCE_TASK;
 use forebay_connectors::manage::{self, Status, Task};
-use forebay_connectors::v1::{CopyProgress, TaskReport, TaskState};
+use forebay_connectors::v1::{CopyProgress, GroupRunway, TaskReport, TaskState};
 use serde_json::{Value, json};
 
 use super::audit;
@@ -16,31 +16,20 @@ use crate::{parse, runway, verify};
 
 const UNKNOWN: &str = "-";
 
-#[derive(Args)]
-pub struct LsArgs {
-    #[command(flatten)]
-    style: Style,
-}
-
-impl LsArgs {
-    pub async fn run(self, servers: &Servers) -> Result<()> {
-        let pipelines = manage::list(&servers.connect().await?).await?;
-        if self.style.json {
-            return output::print_json(&pipelines.iter().map(to_json).collect());
-        }
-        let rows = pipelines.iter().map(|status| {
-            [
-                status.pipeline.name.clone(),
-                state_name(status.state()).to_owned(),
-                status.pipeline.sinks.len().to_string(),
-                records(status.tasks.iter().filter_map(|task| task.lag_records).max()),
-                age(status.tasks.iter().filter_map(|task| task.lag).max()),
-                output::size(status.stream.bytes),
-                url(status, SOURCE_TASK).to_owned(),
-            ]
-        });
-        output::print_table(["NAME", "STATE", "SINKS", "LAG", "BEHIND", "SIZE", "SOURCE"], rows)
-    }
+pub async fn list(style: Style, servers: &Servers) -> Result<()> {
+    let pipelines = manage::list(&servers.connect().await?).await?;
+    let header = ["NAME", "STATE", "SINKS", "LAG", "BEHIND", "SIZE", "SOURCE"];
+    style.print_list(pipelines, to_json, header, |status| {
+        [
+            status.pipeline.name.clone(),
+            state_name(status.state()).to_owned(),
+            status.pipeline.sinks.len().to_string(),
+            records(status.tasks.iter().filter_map(|task| task.lag_records).max()),
+            age(status.tasks.iter().filter_map(|task| task.lag).max()),
+            output::size(status.stream.bytes),
+            url(&status, SOURCE_TASK).to_owned(),
+        ]
+    })
 }
 
 #[derive(Args)]
@@ -76,7 +65,10 @@ impl StatusArgs {
         output::print_table(["TASK", "STATE", "NODE", "STANDBYS", "LAG", "BEHIND", "URL"], rows)?;
         let lines = status.tasks.iter().flat_map(|task| {
             let behind = runway.groups.iter().find(|it| it.group == task.name && it.lag > 0);
-            let details = behind.map(runway::group_text).into_iter().chain(details(task));
+            let details = behind
+                .map(|group| catch_up_text(&status, task, group))
+                .into_iter()
+                .chain(details(&task.report));
             details.map(|detail| format!("\n{}: {detail}", task.name))
         });
         let lines: String = lines.collect();
@@ -84,12 +76,25 @@ impl StatusArgs {
     }
 }
 
+/// A file sink commits only as it publishes a file, so in between its group seems to stand still.
+fn catch_up_text(status: &Status, task: &Task, group: &GroupRunway) -> String {
+    let writes_files = url(status, &task.name).starts_with("file:");
+    match task.report.state() {
+        TaskState::Running if writes_files && group.stalled && group.lost == 0 => {
+            "its lag falls when it publishes its next file".to_owned()
+        }
+        _ => runway::group_text(group),
+    }
+}
+
 /// How far a task has come, and what its checks have found.
 pub fn progress_notes(report: &TaskReport) -> Vec<String> {
     let mut details = Vec::new();
     if !report.position.is_empty() {
-        let behind = output::size(report.lag_bytes);
-        details.push(format!("at {}, with {behind} of log to read", report.position));
+        details.push(match report.lag_bytes {
+            0 => format!("at {}", report.position),
+            bytes => format!("at {}, with {} of log to read", report.position, output::size(bytes)),
+        });
     }
     details.extend(report.copy.as_ref().map(copy_text));
     details.extend(report.audit.as_ref().map(audit::summary_text));
@@ -101,7 +106,7 @@ pub fn progress_notes(report: &TaskReport) -> Vec<String> {
 }
 
 /// What does not fit in a table.
-fn details(Task { report, .. }: &Task) -> Vec<String> {
+fn details(report: &TaskReport) -> Vec<String> {
     let mut details = progress_notes(report);
     if report.parked > 0 {
         details.push(format!("{} parked", output::count(report.parked, "change")));
@@ -109,7 +114,8 @@ fn details(Task { report, .. }: &Task) -> Vec<String> {
     details.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
     if !report.last_error.is_empty() {
         let time = output::time(report.last_error_time_us);
-        details.push(format!("last error, at {time}: {}", report.last_error));
+        let passed = if report.state() == TaskState::Running { ", since passed" } else { "" };
+        details.push(format!("last error, at {time}{passed}: {}", report.last_error));
     }
     details
 }
@@ -187,7 +193,7 @@ fn task_to_json(status: &Status, task: &Task) -> Value {
         "node": task.worker,
         "standbys": task.standbys,
         "offset": task.offset,
-        "lag_records": task.lag_records,
+        "lag": task.lag_records,
         "lag_seconds": task.lag.map(|lag| lag.as_millis() as f64 / 1000.0),
         "position": has_position.then_some(&report.position),
         "lag_bytes": has_position.then_some(report.lag_bytes),
@@ -200,4 +206,19 @@ fn task_to_json(status: &Status, task: &Task) -> Value {
         "last_error": has_error.then_some(&report.last_error),
         "last_error_time": output::exact_time(report.last_error_time_us).filter(|_| has_error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_that_runs_again_says_that_its_last_error_has_passed() {
+        let (position, last_error) = ("0/1".to_owned(), "refused".to_owned());
+        let mut report = TaskReport { position, last_error, ..TaskReport::default() };
+        report.set_state(TaskState::Retrying);
+        assert_eq!(details(&report), ["at 0/1", "last error, at 1970-01-01T00:00:00Z: refused"]);
+        report.set_state(TaskState::Running);
+        assert!(details(&report)[1].ends_with("Z, since passed: refused"));
+    }
 }

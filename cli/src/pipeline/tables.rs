@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use forebay_connectors::v1::{Sink, TableRule, VerifyRequest, VerifySchedule};
 
-use super::flags::{limit, unescaped};
+use super::values::{limit, unescaped};
 use crate::parse;
 
 #[derive(Args)]

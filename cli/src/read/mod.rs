@@ -115,7 +115,7 @@ impl ReadArgs {
 
     async fn hint_at_changes(&self, client: &Client) {
         if matches!(self.format, Format::Text)
-            && io::stdout().is_terminal()
+            && io::stderr().is_terminal()
             && matches!(timeout(HINT_TIMEOUT, client.pipeline(&self.stream)).await, Ok(Ok(_)))
         {
             note("This stream holds a pipeline's changes, which are binary; try --format changes.");

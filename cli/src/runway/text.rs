@@ -55,7 +55,7 @@ pub fn group_text(group: &GroupRunway) -> String {
             format!("lost {} to drop-oldest; seek it to go on", output::count(group.lost, "record"))
         }
         _ if group.stalled => format!("stalled; {}", resumed_text(group)),
-        Outlook::Unknown => NO_RATE.to_owned(),
+        Outlook::Unknown => format!("when it catches up is {NO_RATE}"),
         Outlook::Now => "caught up".to_owned(),
         Outlook::Later => format!("catches up {}, at {pace}", when(group.caught_up)),
         Outlook::Never => format!("never catches up at {pace}"),

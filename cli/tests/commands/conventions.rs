@@ -56,6 +56,14 @@ async fn usage_errors_exit_with_2_and_need_no_server() {
         ("group seek s g --to now", "--yes"),
         ("producer rm p", "--yes"),
         ("cluster remove 1", "--yes"),
+        ("pipeline recopy p --restart-capture", "--yes"),
+        ("mirror scan p t --count 0", "from 1 up"),
+        ("mirror export p --out o --tables a,", "empty pattern"),
+        ("backup --json ls place", "after `ls`"),
+        ("backup place --object-size 1KiB", "1MiB to 1GiB"),
+        // With a bad size, a node that let the flag pass would fail too, and not run on.
+        ("serve --segment-size 1 --token t", "does not protect a node"),
+        ("--tls-ca ca.crt serve --segment-size 1", "does not protect a node"),
     ] {
         assert_exit(&without_server(line).await, 2, &[phrase]);
     }

@@ -140,7 +140,7 @@ async fn targets_end_exact_through_kills_and_later_copies() {
     lab.stops(&[r#"table "people" is gone"#]).await;
     aws.create_table("people", &[("name", "S")]).await;
     aws.put("people", &json!({ "name": { "S": "bob" } })).await;
-    lab.ok("pipeline recopy p --restart-capture").await;
+    lab.ok("pipeline recopy p --restart-capture --yes").await;
     lab.wait().await;
     assert_eq!(postgres.psql("first", "SELECT name FROM people").await, "bob");
     orders.assert_in(&postgres, "first").await;

@@ -13,7 +13,7 @@ async fn stops_after(aws: &Scripted, lab: &Lab, events: impl FnOnce(&mut World),
     lab.stops(&[r#"table "things""#, phrase]).await;
     assert_eq!(lab.live().await, captured);
 
-    lab.ok("pipeline recopy p --restart-capture").await;
+    lab.ok("pipeline recopy p --restart-capture --yes").await;
     lab.wait().await;
     let table = lab.table().await;
     assert_eq!(table, aws.world().items);
@@ -63,7 +63,7 @@ async fn a_replaced_stream_stops_it() {
     aws.world().put("s0", "a", 1);
     aws.world().replace_stream(Some("NEW_AND_OLD_IMAGES"));
     lab.stops(&[r#"the stream of table "things" was replaced"#]).await;
-    lab.ok("pipeline recopy p --restart-capture").await;
+    lab.ok("pipeline recopy p --restart-capture --yes").await;
     lab.wait().await;
     assert_eq!(lab.table().await, [("a".to_owned(), 1)].into());
 }

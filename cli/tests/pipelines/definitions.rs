@@ -31,7 +31,7 @@ async fn flags_define_a_pipeline_whose_status_and_changes_can_be_read() {
     assert_eq!(each(&status["tasks"], "name"), ["source", "postgres", "postgres-2", "file"]);
     assert_eq!(each(&status["tasks"], "state"), ["running"; 4]);
     assert_eq!(each(&status["tasks"], "node"), [node; 4]);
-    let sink = lab.task_when("postgres", "current", |task| task["lag_records"] == 0).await;
+    let sink = lab.task_when("postgres", "current", |task| task["lag"] == 0).await;
     assert_eq!((&sink["lag_seconds"], &sink["last_error"]), (&json!(0.0), &json!(null)));
     assert_has(lab.ok("pipeline status shop").await.text(), &["postgres-2  running", &second]);
     assert_has(lab.ok("pipeline ls").await.text(), &["shop  running  3", &source]);

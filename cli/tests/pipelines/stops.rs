@@ -15,7 +15,7 @@ async fn a_pause_has_taken_effect_when_it_returns() {
     lab.ok("sink pause shop b").await;
     lab.add_orders(11, 13).await;
     lab.refused("pipeline wait shop", &["- b: ", "sink resume shop b"]).await;
-    let is_behind = |task: &serde_json::Value| task["lag_records"] == 3;
+    let is_behind = |task: &serde_json::Value| task["lag"] == 3;
     let b = lab.task_when("b", "behind", is_behind).await;
     let (state, lag) = (&b["state"], b["lag_seconds"].as_f64().unwrap());
     assert!(state == "paused" && lag > 0.0 && lag < 600.0, "{b}");
@@ -54,10 +54,10 @@ async fn a_failing_task_is_started_again_alone() {
     let cause = "not currently accepting connections";
     let task =
         lab.task_when("b", "shut out", |it| it["last_error"].to_string().contains(cause)).await;
-    assert_eq!(task["lag_records"], 5);
+    assert_eq!(task["lag"], 5);
     lab.refused("pipeline wait shop --timeout 1s", &["- b: ", cause]).await;
     assert_has(lab.ok("pipeline status shop").await.text(), &["b: last error, at ", cause]);
-    lab.task_when("a", "current", |task| task["lag_records"] == 0).await;
+    lab.task_when("a", "current", |task| task["lag"] == 0).await;
     assert_eq!(lab.orders("a").await, lab.orders("source").await);
 
     lab.postgres.psql("postgres", &format!("ALTER DATABASE {b} ALLOW_CONNECTIONS true")).await;

@@ -4,6 +4,8 @@
 //! refuse unless it is listed here, so a new one that is left unguarded fails this test.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
 
 use forebay_client::proto::FILE_DESCRIPTOR_SET;
 use forebay_client::{GroupConfig, Place, ProducerOptions, Reason};
@@ -140,6 +142,25 @@ fn mentions_the_vault(answer: &[u8]) -> bool {
     String::from_utf8_lossy(answer).contains(VAULT)
 }
 
+/// The binary lists what goes through `Routes`, so the walk is whole only if nothing goes around it.
+#[test]
+fn only_the_listing_router_adds_routes() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let calls = [".route(", ".route_service(", ".nest(", ".nest_service(", ".fallback_service("];
+    let (mut paths, mut adding) = (vec![root.join("cli/src"), root.join("connectors/src")], vec![]);
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|it| it == "rs") {
+            let code = fs::read_to_string(&path).unwrap();
+            if code.contains("axum") && calls.iter().any(|call| code.contains(call)) {
+                adding.push(path);
+            }
+        }
+    }
+    assert_eq!(adding, [root.join("connectors/src/http/routes.rs")]);
+}
+
 #[tokio::test]
 async fn every_rpc_and_route_refuses_no_token_a_wrong_one_and_too_few_rights() {
     let cluster = secure_node(&["--no-tasks"]).await;
@@ -209,6 +230,14 @@ async fn walk_routes(cluster: &Cluster, [outsider, reader, writer]: [&str; 3]) {
         assert!(routes.contains(route), "there is no {route}");
     }
     let http = cluster.http();
+    // What no route takes is not served by a fallback either.
+    for (path, status) in [
+        ("/v1", StatusCode::NOT_FOUND),
+        ("/v1/producers/vault/open", StatusCode::METHOD_NOT_ALLOWED),
+    ] {
+        let response = http.get(format!("{}{path}", cluster.node(0).url())).send().await;
+        assert_eq!(response.unwrap().status(), status, "{path}");
+    }
     for route in routes {
         let (method, pattern) = route.split_once(' ').unwrap();
         let fill = |part| match part {

@@ -105,7 +105,7 @@ async fn during_a_recopy_the_old_rows_serve_and_after_it_the_vanished_are_gone()
     lab.ok("pipeline pause shop").await;
     lab.sql("DELETE FROM t WHERE id % 3 = 0; UPDATE t SET city = 'rome' WHERE id % 3 = 1").await;
     let new = lab.sql("SELECT * FROM t ORDER BY id").await;
-    lab.ok("pipeline recopy shop --restart-capture").await;
+    lab.ok("pipeline recopy shop --restart-capture --yes").await;
     lab.ok("pipeline resume shop").await;
     until("the new rows", async || {
         let rows = lab.columns("scan shop t", COLUMNS).await;
@@ -208,7 +208,7 @@ async fn after_a_restore_only_the_versions_that_the_backup_lacks_are_gone() {
     let as_of_early = format!("scan shop t --as-of {}", early.offset);
     assert_eq!(lab.columns(&as_of_early, "id,n").await, "1|1");
 
-    lab.ok("pipeline recopy shop --restart-capture").await;
+    lab.ok("pipeline recopy shop --restart-capture --yes").await;
     lab.after("DELETE FROM t WHERE id = 1").await;
     assert_eq!(lab.columns("scan shop t", "id,n").await, "2|3");
     assert_eq!(lab.columns(&as_of_early, "id,n").await, "1|1");

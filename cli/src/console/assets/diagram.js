@@ -67,7 +67,7 @@ function sinkBox(pipeline, task, controls) {
   const stream = pipeline.name;
   const age = task.lag_seconds >= 1 ? `, ${duration(task.lag_seconds)}` : "";
   const lines = h("p", {},
-    task.lag_records > 0 ? `${counted(task.lag_records, "change")}${age} behind` : "Up to date",
+    task.lag > 0 ? `${counted(task.lag, "change")}${age} behind` : "Up to date",
     task.parked > 0 && [" · ", h("a", { href: streamLink(stream, "parked", { sink: task.name }) }, `${task.parked} parked`)],
   );
   return box(task, task.name, lines, controls, controls && sinkButtons(pipeline, task, controls));

@@ -61,7 +61,7 @@ async fn a_killed_export_leaves_no_snapshot_and_the_next_clears_its_draft() {
     assert_eq!(names_in(&lake.join("_forebay_drafts")), [""; 0]);
     let again = command(&["--json"]).succeeds().await;
     let again: Value = serde_json::from_slice(&again.stdout).unwrap();
-    assert_eq!((&again["path"], &again["is_new"]), (&path.as_str().into(), &false.into()));
+    assert_eq!((&again["path"], &again["created"]), (&path.as_str().into(), &false.into()));
     assert_eq!(again["rows"], 20_001);
 
     // What has lost its manifest is no snapshot, and not the export's to replace.

@@ -1,5 +1,7 @@
 //! `forebay cluster`: the members and the leader.
 
+mod recover;
+
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -7,8 +9,8 @@ use clap::{Args, Subcommand};
 use forebay_client::{Client, ClusterStatus, Member, Role};
 use serde_json::{Value, json};
 
+use self::recover::RecoverArgs;
 use crate::connect::Servers;
-use crate::offline::RecoverArgs;
 use crate::output::{self, Style};
 use crate::parse;
 use crate::terminal::{self, Consent, note};

@@ -1,5 +1,8 @@
 //! `forebay serve`: runs a node, and a worker beside it.
 
+mod security;
+mod web;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -10,9 +13,10 @@ use forebay_connectors::runtime::WorkerConfig;
 use forebay_server::{Addresses, Config};
 use tokio::sync::oneshot;
 
+use self::security::SecurityArgs;
+use self::web::WebArgs;
+pub use self::web::print_routes;
 use crate::interrupt::Interrupts;
-use crate::security::SecurityArgs;
-use crate::web::{self, WebArgs};
 use crate::worker::{self, Tags};
 use crate::{daemon, parse};
 

@@ -1,14 +1,13 @@
-//! `forebay doctor` and `forebay cluster recover`, which work on a stopped node's files.
+//! `forebay doctor`: checks a stopped node's files, and changes nothing.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use forebay_server::offline::{self, Diagnosis, Fault, Kept, Loss, Recovery, Unreadable};
+use forebay_server::offline::{self, Diagnosis, Fault, Kept, Loss, Unreadable};
 use serde_json::{Value, json};
 
 use crate::output::{self, Style};
-use crate::terminal::{Consent, note};
 
 #[derive(Args)]
 pub struct DoctorArgs {
@@ -53,23 +52,22 @@ fn print(diagnosis: &Diagnosis) -> Result<()> {
     let fault =
         |fault: &Fault| ("Damaged", format!("{}: {}", fault.path.display(), fault.description));
     let range = |Unreadable { stream, offsets, .. }: &Unreadable| {
-        ("Unreadable", format!("offsets [{}, {}) of stream {stream:?}", offsets.start, offsets.end))
+        ("Unreadable", output::offsets_text(stream, offsets))
     };
     let outlook = loss.iter().map(|loss| {
         let advice = "the node needs an entry that it has lost, and heals once the other nodes are up. \
                       If none of them has a good copy, `forebay cluster recover` gets it running.";
-        ("Outlook", format!("{advice} {}", describe(loss)))
+        ("Outlook", format!("{advice} {}", loss_text(loss)))
     });
     let findings = faults.iter().map(fault).chain(unreadable.iter().map(range));
     output::print_fields(summary.into_iter().chain(findings).chain(outlook))
 }
 
-fn describe(Loss { log_indexes, kept, .. }: &Loss) -> String {
+/// What `cluster recover` would cost.
+pub fn loss_text(Loss { log_indexes, kept, .. }: &Loss) -> String {
     let kept: Vec<_> = kept
         .iter()
-        .map(|Kept { stream, offsets, .. }| {
-            format!("offsets [{}, {}) of stream {stream:?}", offsets.start, offsets.end)
-        })
+        .map(|Kept { stream, offsets, .. }| output::offsets_text(stream, offsets))
         .collect();
     format!(
         "Recovery drops log entries [{}, {}), and with them every write, group commit, position and \
@@ -81,10 +79,17 @@ fn describe(Loss { log_indexes, kept, .. }: &Loss) -> String {
 }
 
 fn to_json(diagnosis: &Diagnosis) -> Value {
-    let fault = |fault: &Fault| json!({"path": fault.path.to_string_lossy(), "description": fault.description});
-    let range = |Unreadable { stream, offsets, .. }: &Unreadable| json!({"stream": stream, "start_offset": offsets.start, "end_offset": offsets.end});
-    let kept = |Kept { stream, offsets, .. }: &Kept| json!({"stream": stream, "start_offset": offsets.start, "end_offset": offsets.end});
-    let loss = |loss: &Loss| json!({"from_index": loss.log_indexes.start, "kept": loss.kept.iter().map(kept).collect::<Value>()});
+    let fault = |fault: &Fault| {
+        let path = fault.path.to_string_lossy();
+        json!({ "path": path, "description": fault.description })
+    };
+    let range =
+        |Unreadable { stream, offsets, .. }: &Unreadable| output::offsets_json(stream, offsets);
+    let kept = |Kept { stream, offsets, .. }: &Kept| output::offsets_json(stream, offsets);
+    let loss = |loss: &Loss| {
+        let kept: Value = loss.kept.iter().map(kept).collect();
+        json!({ "from_index": loss.log_indexes.start, "kept": kept })
+    };
     json!({
         "node_id": diagnosis.node_id,
         "cluster_id": diagnosis.cluster_id,
@@ -95,35 +100,4 @@ fn to_json(diagnosis: &Diagnosis) -> Value {
         "unreadable": diagnosis.unreadable.iter().map(range).collect::<Value>(),
         "recovery_loss": diagnosis.loss.as_ref().map(loss),
     })
-}
-
-#[derive(Args)]
-pub struct RecoverArgs {
-    /// The data directory of the stopped survivor that has the most data; see `forebay doctor`
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
-    #[command(flatten)]
-    consent: Consent,
-}
-
-impl RecoverArgs {
-    pub async fn run(self) -> Result<()> {
-        let data_dir = self.data_dir.clone();
-        let recovery = tokio::task::spawn_blocking(move || Recovery::plan(&data_dir)).await??;
-        if let Some(loss) = recovery.loss() {
-            note(format!("This node has lost a log entry that it needs. {}", describe(loss)));
-        }
-        let question = format!(
-            "Acknowledged writes that the node in {} lacks will be lost for good, and every stream \
-             will get a new id. Accept the loss, and make this node a cluster of one?",
-            self.data_dir.display()
-        );
-        self.consent.obtain(question).await?;
-        let cluster_id = recovery.run().await?;
-        note(format!(
-            "The node is now the only member of cluster {cluster_id}. Start it as usual. Other nodes \
-             join it when they are started with empty data directories."
-        ));
-        Ok(())
-    }
 }

@@ -15,7 +15,7 @@ use crate::parse;
 pub struct SecurityArgs {
     /// Speak only TLS, with the ca.crt, tls.crt and tls.key in here, and ask clients for tokens
     #[arg(long, env = "FOREBAY_TLS_DIR", value_name = "DIR")]
-    pub tls_dir: Option<PathBuf>,
+    tls_dir: Option<PathBuf>,
     /// Listen beyond loopback without --tls-dir: whoever can reach the node can do anything
     #[arg(long)]
     insecure: bool,
