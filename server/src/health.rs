@@ -129,7 +129,7 @@ impl Health {
                 && let Some(leader) = node.raft.leader()
             {
                 if std::mem::replace(&mut term, leader.term) != leader.term {
-                    self.host.meters.leaders.inc();
+                    self.host.meters.elections.inc();
                 }
                 // A failure shows as the age of the last success.
                 let _ = node.check_current(CHECK_INTERVAL).await;

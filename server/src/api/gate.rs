@@ -28,7 +28,6 @@ use crate::raft::{Leader, not_leader};
 use crate::security::{Caller, FOR_NODE, FORWARDED_HEADER, table};
 use crate::state::Outcome;
 
-const PUBLIC_PREFIX: &str = "/forebay.v1.";
 /// How old the state may be by which a leader lets a token act.
 const TOKEN_MAX_AGE: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -51,7 +50,7 @@ impl Gate {
 }
 
 pub(super) async fn handle(State(mut gate): State<Gate>, request: Request, next: Next) -> Response {
-    if !request.uri().path().starts_with(PUBLIC_PREFIX) {
+    if !request.uri().path().starts_with(table::PUBLIC_PREFIX) {
         return next.run(request).await;
     }
     let refuse = |error: ApiError| Status::from(error).into_http();
@@ -166,7 +165,10 @@ async fn forward(node: &Node, leader: &Leader, mut request: Request) -> Outcome<
     answer.map(|response| response.map(Body::new)).map_err(|cause| {
         node.host.peers.disconnect(&leader.address, Lane::Forward);
         let address = &leader.address;
-        ApiError::unavailable(format!("the leader at {address} did not answer ({cause}); a write may have happened, so retry it unchanged"))
-            .in_doubt()
+        let message = format!(
+            "the leader at {address} did not answer ({cause}); retry the call unchanged, since if \
+             it was a write it may have happened"
+        );
+        ApiError::unavailable(message).in_doubt()
     })
 }

@@ -5,11 +5,9 @@
 
 mod append;
 mod cluster;
-mod filter;
 mod gate;
 mod groups;
 mod mirrors;
-mod pacer;
 mod pipelines;
 mod producers;
 mod read;

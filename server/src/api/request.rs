@@ -87,7 +87,7 @@ pub(super) fn group_commit(node: &Node, commit: v1::GroupCommit) -> Outcome<Grou
 }
 
 pub(super) fn check_opaque(what: &str, bytes: &[u8]) -> Outcome<()> {
-    limits::check(&format!("bytes in {what}"), bytes.len(), MAX_OPAQUE_BYTES, "make it smaller")
+    limits::check(&format!("bytes in {what}"), bytes.len(), MAX_OPAQUE_BYTES, "shorten it")
 }
 
 pub(super) fn filter(filter: v1::SubjectFilter) -> Outcome<Filter> {

@@ -23,6 +23,7 @@ use crate::error::{IoContext, Result};
 use crate::log::{Entry, Load, ReadError};
 use crate::node::Node;
 use crate::pb::{LogId, id_text};
+use crate::repair::no_good_copy;
 use crate::state::Outcome;
 use crate::store::checkpoint::{Reader, snapshot_paths};
 
@@ -186,7 +187,7 @@ async fn mended(node: &Node, error: ReadError) -> Outcome<Entry> {
     let restored = node.repairer.restore(index, None, true).await;
     restored.entry.map(Entry::without_damage).ok_or_else(|| {
         let what = format!("log entry {index} in {} is damaged", path.display());
-        super::stubs::no_good_copy(what, restored.is_final, "see `forebay doctor`")
+        no_good_copy(what, restored.is_final, "see `forebay doctor`")
     })
 }
 

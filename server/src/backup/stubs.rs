@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use forebay_proto::ApiError;
-use forebay_proto::v1::Reason;
 use prost::Message;
 
 use crate::disk::blocking;
@@ -13,6 +12,7 @@ use crate::error::Result;
 use crate::log::Entry;
 use crate::node::Node;
 use crate::pb::{Command, Part, command};
+use crate::repair::no_good_copy;
 use crate::state::Outcome;
 use crate::store::{LiveParts, Store};
 
@@ -99,18 +99,6 @@ impl Stubs {
         self.live = (indexes, live);
         self.dead_as_of = self.node.host.store.applied_end();
         Ok(())
-    }
-}
-
-/// `is_final` if every member has been asked.
-pub(super) fn no_good_copy(what: String, is_final: bool, advice: &str) -> ApiError {
-    if is_final {
-        let message = format!("{what}, and no other node has a good copy; {advice}");
-        ApiError::new(Reason::DataDamaged, message)
-    } else {
-        ApiError::unavailable(format!(
-            "{what}, and a node that may have a good copy does not answer; start it"
-        ))
     }
 }
 

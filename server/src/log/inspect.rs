@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::segment::{self, Segment};
 use super::watermark::Watermark;
-use super::{Entry, Load, META_FILE, read_meta, recovery};
+use super::{Entry, Load, meta, recovery};
 use crate::disk::file;
 use crate::error::{Error, Result};
 use crate::pb::{LogId, LogMeta};
@@ -26,7 +26,7 @@ pub(crate) fn inspect(
     known_durable: Option<LogId>,
     mut visit: impl FnMut(&Path, u64, Option<Entry>),
 ) -> Result<Inspection> {
-    let LogMeta { purged, cutting_after, .. } = read_meta(dir)?;
+    let LogMeta { purged, cutting_after, .. } = meta::read(dir)?;
     let start_index = LogId::next_index(purged);
     let firsts = file::list_numbered(dir, segment::EXTENSION)?;
     let Some(tail_first) = firsts.last() else {
@@ -41,8 +41,8 @@ pub(crate) fn inspect(
     let end_index = LogId::next_index(last);
 
     let mut scratched = Vec::from_iter(lacks_watermark.then(|| Watermark::path(dir)));
-    if file::lacks_a_copy(&dir.join(META_FILE))? {
-        scratched.push(dir.join(META_FILE));
+    if file::lacks_a_copy(&meta::path(dir))? {
+        scratched.push(meta::path(dir));
     }
     (start_index..firsts[0].min(end_index)).for_each(|index| visit(dir, index, None));
     let mut boundaries = Vec::new();

@@ -11,9 +11,11 @@
 //!   a peer shows that it is not needed.
 //! - Memory does not grow with the backlog, beyond a few words for each segment.
 
+mod edit;
 mod entry;
 mod frame;
 mod inspect;
+mod meta;
 mod read;
 mod recovery;
 mod segment;
@@ -29,7 +31,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::entry::{Entry, Kind, memory_bytes};
@@ -40,15 +42,12 @@ pub(crate) use self::read::ReadError;
 pub(crate) use self::segment::Load;
 use self::segment::Segment;
 use self::watermark::Watermark;
-use self::writer::{Edit, OnDurable, Order, Writer};
-use crate::disk::file::{self, Magic};
-use crate::disk::{Disk, blocking};
+use self::writer::{OnDurable, Order, Writer};
+use crate::disk::{Disk, file};
 use crate::error::{Error, IoContext, Result};
 use crate::metrics::LogMeters;
-use crate::pb::{LogId, LogMeta, Part, Vote};
+use crate::pb::{LogId, LogMeta, Vote};
 
-const META_FILE: &str = "vote";
-const META_MAGIC: Magic = Magic(b"FBAYVOTE");
 /// Durable entries leave the tail when it is larger than this.
 const TAIL_BYTES: usize = 32 * 1024 * 1024;
 /// An append waits while more than this is not yet durable. It bounds the writer's queue.
@@ -113,12 +112,7 @@ impl Log {
     /// Creates an empty log, unless there is one. Blocks.
     pub fn create(dir: &Path) -> Result<()> {
         file::create_dir(dir)?;
-        let path = dir.join(META_FILE);
-        if path.exists() {
-            Ok(())
-        } else {
-            file::write_vital(&path, META_MAGIC, &LogMeta::default())
-        }
+        if meta::path(dir).exists() { Ok(()) } else { meta::write(dir, &LogMeta::default()) }
     }
 
     /// Recovers the log and starts its writer. `known_durable` is an entry that the log is known to
@@ -129,11 +123,11 @@ impl Log {
         disk: Arc<Disk>,
         known_durable: Option<LogId>,
     ) -> Result<Self> {
-        let mut meta = read_meta(dir)?;
+        let mut meta = meta::read(dir)?;
         let cut = meta.cutting_after.take();
         cut.map(|last| recovery::finish_cut(dir, last)).transpose()?;
-        if cut.is_some() || file::lacks_a_copy(&dir.join(META_FILE))? {
-            file::write_vital(&dir.join(META_FILE), META_MAGIC, &meta)?;
+        if cut.is_some() || file::lacks_a_copy(&meta::path(dir))? {
+            meta::write(dir, &meta)?;
         }
         let recovered = recovery::recover(dir, meta.purged, known_durable)?;
         let last = recovered.last;
@@ -267,113 +261,6 @@ impl Log {
         self.wait_for(|progress| progress.durable_end >= end_index).await
     }
 
-    pub async fn save_vote(&self, vote: Vote) -> Result<()> {
-        self.edit(Edit::SaveVote(vote)).await
-    }
-
-    /// Durably drops every entry after `last`.
-    pub async fn truncate_after(&self, last: Option<LogId>) -> Result<()> {
-        let end_index = LogId::next_index(last);
-        {
-            let mut inner = self.shared.inner.lock();
-            if end_index >= inner.indexes().end {
-                return Ok(());
-            }
-            inner.last = last;
-            inner.truncations += 1;
-            inner.anchored = None;
-            while let Some(entry) = inner.tail.pop_back_if(|entry| entry.id.index >= end_index) {
-                inner.tail_bytes -= entry.memory_bytes();
-            }
-        }
-        self.edit(Edit::Truncate(last)).await
-    }
-
-    /// Durably drops `through` and every entry before it. It may lie past the end of the log.
-    pub async fn purge(&self, through: LogId) -> Result<()> {
-        {
-            let mut inner = self.shared.inner.lock();
-            if through.index < inner.indexes().start {
-                return Ok(());
-            }
-            inner.purged = Some(through);
-            if through.index + 1 >= inner.indexes().end {
-                inner.last = Some(through);
-            }
-            inner.evict_while(|entry, _| entry.id.index <= through.index);
-        }
-        self.edit(Edit::Purge(through)).await?;
-        let firsts = std::mem::take(&mut self.shared.inner.lock().to_unlink);
-        let dir = self.shared.dir.clone();
-        // Unlinking gigabytes is slow and nothing depends on it: a restart would finish the job.
-        tokio::task::spawn_blocking(move || {
-            if let Err(error) =
-                firsts.into_iter().try_for_each(|first| Segment::remove(&dir, first))
-            {
-                tracing::warn!(%error, "cannot remove a purged segment");
-            }
-        });
-        Ok(())
-    }
-
-    /// Durably extends the log through `last`, with entries that are lost until they are repaired.
-    /// Nothing may be appended meanwhile.
-    pub async fn skip_to(&self, last: LogId) -> Result<()> {
-        if last.index < self.indexes().end {
-            return Ok(());
-        }
-        self.edit(Edit::Skip(last)).await
-    }
-
-    /// Seals the active segment, so that it can be purged or rewritten.
-    pub async fn roll(&self) -> Result<()> {
-        self.edit(Edit::Roll).await
-    }
-
-    /// Replaces a sealed segment by a copy in which `revise` has had its way with each entry. It is
-    /// given the entry as found, parts unchecked, or `None` if the head is damaged, and it may block.
-    /// Returns the size of the copy.
-    ///
-    /// A part that fails its checksum is copied as it is. But if a head or a part could not be read
-    /// at all, the file stays: the failure may pass, and the copy would lack what is there.
-    pub async fn rewrite(
-        &self,
-        indexes: Range<u64>,
-        mut revise: impl FnMut(u64, Option<Entry>) -> Option<Entry> + Send + 'static,
-    ) -> Result<u64> {
-        let truncations = self.shared.inner.lock().truncations;
-        let shared = self.shared.clone();
-        let (segment, draft) = blocking(move || {
-            let old = match Segment::open_sealed(&shared.dir, indexes.clone()) {
-                Err(error) if error.is_not_found() => None,
-                opened => Some(opened?),
-            };
-            let previous_term = old
-                .as_ref()
-                .and_then(|old| old.previous_term)
-                .or_else(|| shared.term_before(indexes.start));
-            let (new, draft) =
-                Segment::draft(&shared.dir, indexes.start, previous_term.unwrap_or(0))?;
-            for index in indexes {
-                if shared.closing.is_cancelled() {
-                    return Err(Error::Stopped("the log is closed".to_owned()));
-                }
-                let found = old.as_ref().and_then(|old| old.read(index, Load::AllParts));
-                let is_all_there = |entry: &Entry| !entry.parts.contains(&Part::lost());
-                match revise(index, found).filter(is_all_there) {
-                    Some(entry) => new.append(&[entry], index)?,
-                    None if index < shared.inner.lock().indexes().start => {}
-                    None => return Err(Error::Unmended { path: new.path, index }),
-                }
-            }
-            draft.sync()?;
-            Ok((new, draft))
-        })
-        .await?;
-        let bytes = segment.bytes();
-        self.edit(Edit::Replace { segment, draft, truncations }).await.map(|()| bytes)
-    }
-
     /// Finishes the writes that are queued, and stops the writer.
     pub async fn close(&self) {
         self.shared.closing.cancel();
@@ -390,14 +277,6 @@ impl Log {
         }
     }
 
-    async fn edit(&self, edit: Edit) -> Result<()> {
-        let (done, finished) = oneshot::channel();
-        if self.orders.send(Order::Edit(edit, done)).is_ok() && finished.await.is_ok() {
-            return Ok(());
-        }
-        Err(self.stopped().await)
-    }
-
     async fn wait_for(&self, condition: impl Fn(&Progress) -> bool) -> Result<()> {
         let mut progress = self.shared.progress.subscribe();
         let seen = progress.wait_for(|progress| progress.stopped.is_some() || condition(progress));
@@ -406,13 +285,6 @@ impl Log {
             None => Ok(()),
         }
     }
-}
-
-fn read_meta(dir: &Path) -> Result<LogMeta> {
-    let path = dir.join(META_FILE);
-    file::read_vital(&path, META_MAGIC).map_err(|error| {
-        if error.is_not_found() { Error::damaged(&path, "it is missing") } else { error }
-    })
 }
 
 impl Shared {

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tempfile::TempDir;
+use tokio::sync::oneshot;
 
 use super::*;
+use crate::pb::Part;
 use crate::state::tests::seeded;
 
 /// Holds a few of these tests' entries, so that they cross many segments.
@@ -358,7 +360,7 @@ fn a_crash_in_the_cut_of_a_damaged_log_leaves_one_that_opens() {
         let (kept, firsts) =
             (&entries[..1], file::list_numbered(dir.path(), segment::EXTENSION).unwrap());
         let meta = LogMeta { cutting_after: Some(kept[0].id), ..LogMeta::default() };
-        file::write_vital(&dir.path().join(META_FILE), META_MAGIC, &meta).unwrap();
+        meta::write(dir.path(), &meta).unwrap();
         Watermark::open(dir.path(), meta.cutting_after).unwrap();
         firsts[3..].iter().for_each(|first| Segment::remove(dir.path(), *first).unwrap());
         fs::write(file::numbered(dir.path(), firsts[2], segment::EXTENSION), [0; 300]).unwrap();

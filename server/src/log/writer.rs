@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::entry::Entry;
 use super::segment::{HEADER_BYTES, Segment};
-use super::{META_FILE, META_MAGIC, Shared, frame};
+use super::{Shared, frame, meta};
 use crate::disk::file::{self, Draft};
 use crate::error::{Error, IoContext, Result};
 use crate::pb::{LogId, LogMeta, Vote};
@@ -226,7 +226,7 @@ impl Writer {
 
     fn save_meta(&self) -> Result<()> {
         self.wait_for_room(SMALL_FILE_BYTES)?;
-        file::write_vital(&self.shared.dir.join(META_FILE), META_MAGIC, &self.meta)?;
+        meta::write(&self.shared.dir, &self.meta)?;
         self.shared.inner.lock().vote = self.meta.vote;
         Ok(())
     }

@@ -17,9 +17,8 @@ use tonic::{Code, Status};
 
 use super::page::{Page, enum_label};
 use crate::host::Host;
-use crate::security::table::rule;
+use crate::security::table::{PUBLIC_PREFIX, rule};
 
-const PUBLIC_PREFIX: &str = "/forebay.v1.";
 /// What nodes and tools say to each other is not counted.
 const OTHER_RPC_PREFIXES: [&str; 2] = ["/forebay.internal.", "/grpc."];
 /// A request counts toward the first of these that its path starts with.

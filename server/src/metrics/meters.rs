@@ -17,7 +17,7 @@ const LATENCY_BOUNDS: [f64; 16] = [
 
 #[derive(Default)]
 pub(crate) struct Meters {
-    pub leaders: Counter,
+    pub elections: Counter,
     pub append_time: Latency,
     pub appended: Traffic,
     pub sent: Traffic,
@@ -67,7 +67,7 @@ impl Traffic {
 impl Meters {
     pub(super) fn write(&self, page: &mut Page) -> fmt::Result {
         let help = "Terms in which this node has seen a leader elected.";
-        page.meter("forebay_raft_elections", help, &self.leaders)?;
+        page.meter("forebay_raft_elections", help, &self.elections)?;
         let help = "From an append's arrival at the leader to its commit, pushback included.";
         page.meter("forebay_append_duration_seconds", help, &self.append_time.0)?;
         let help = "Records that this node has appended or staged as the leader.";

@@ -150,18 +150,15 @@ pub(super) fn examine(dir: &DataDir) -> Result<(Diagnosis, Salvage)> {
 /// Returns the state as of the snapshot, or the empty one, and as of the newest checkpoint if that is
 /// sound.
 fn check_checkpoints(dir: &Path, faults: &mut Vec<Fault>) -> Result<(Machine, Option<Machine>)> {
-    let mut check = |path: PathBuf, outlook: &str| {
-        let load = |mut reader: Reader<_>| {
-            Ok(Machine { state: reader.state_and_schemas(drop)?, applied: reader.applied })
-        };
-        match Reader::open(&path).and_then(load) {
-            Err(Error::Damaged { cause, .. }) => {
-                faults.push(Fault { path, description: format!("{cause}; {outlook}") });
-                Ok(None)
-            }
-            Err(error) if error.is_not_found() => Ok(None),
-            loaded => loaded.map(Some),
+    let mut check = |path: PathBuf, outlook: &str| match Reader::open(&path)
+        .and_then(|reader| reader.load(drop))
+    {
+        Err(Error::Damaged { cause, .. }) => {
+            faults.push(Fault { path, description: format!("{cause}; {outlook}") });
+            Ok(None)
         }
+        Err(error) if error.is_not_found() => Ok(None),
+        loaded => loaded.map(Some),
     };
     let mut newest = None;
     for index in checkpoint::list(dir)? {

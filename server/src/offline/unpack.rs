@@ -12,7 +12,6 @@ use crate::backup::page::Page;
 use crate::error::{Error, Result};
 use crate::log::Entry;
 use crate::pb::Part;
-use crate::store::Machine;
 use crate::store::checkpoint::Reader;
 
 /// A piece of a backup: any number of the pages that `Cluster.Backup` sent, one after another.
@@ -104,10 +103,8 @@ impl<F: FnMut(Page) -> Result<()>> Unpacker<F> {
             return Ok(self.replay.take().unwrap_or_default());
         }
         let checkpoint = std::mem::take(&mut self.checkpoint);
-        let load = |mut reader: Reader<_>| {
-            Ok(Machine { state: reader.state_and_schemas(drop)?, applied: reader.applied })
-        };
-        let machine = Reader::new(&self.name, Cursor::new(&checkpoint)).and_then(load);
+        let machine =
+            Reader::new(&self.name, Cursor::new(&checkpoint)).and_then(|reader| reader.load(drop));
         let replay = Replay::without_records_of(machine.map_err(in_backup)?);
         (self.keep)(Page::Checkpoint(checkpoint)).map(|()| replay)
     }

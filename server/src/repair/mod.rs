@@ -11,6 +11,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use forebay_proto::ApiError;
+use forebay_proto::v1::Reason;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
@@ -202,5 +204,17 @@ impl Repairer {
         let members = membership.iter().flat_map(|membership| &membership.addresses);
         let others = members.filter(|(id, _)| **id != self.own_id);
         seeds.chain(others.map(|(_, address)| (address.clone(), true))).collect()
+    }
+}
+
+/// The error for `what`, which is damaged and was not restored. `is_final` is [`Restored::is_final`].
+pub(crate) fn no_good_copy(what: String, is_final: bool, advice: &str) -> ApiError {
+    if is_final {
+        let message = format!("{what}, and no other node has a good copy; {advice}");
+        ApiError::new(Reason::DataDamaged, message)
+    } else {
+        ApiError::unavailable(format!(
+            "{what}, and a node that may have a good copy does not answer; start it"
+        ))
     }
 }

@@ -5,6 +5,9 @@ use forebay_proto::v1::Right::{self, Admin, Read, Write};
 
 use self::Need::{Everywhere, Node, Nothing, Somewhere, Token};
 
+/// What the path of every method of the public API starts with.
+pub(crate) const PUBLIC_PREFIX: &str = "/forebay.v1.";
+
 /// What is checked before the request's body is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Need {

@@ -11,12 +11,15 @@
 //! limits below: changing either takes a new [`COMMAND_VERSION`].
 
 mod append;
+mod attachments;
 mod groups;
 mod lineage;
 #[cfg(test)]
 mod model_test;
 mod pipelines;
 mod producers;
+mod room;
+mod sequence;
 mod streams;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -25,8 +28,8 @@ mod tokens;
 use forebay_proto::ApiError;
 use forebay_proto::limits::check;
 
-pub(crate) use self::append::{Room, too_large};
 pub(crate) use self::producers::{TEMPORARY_PREFIX, temporary_name};
+pub(crate) use self::room::{Room, too_large};
 use crate::pb::command::Kind;
 use crate::pb::{Answer, Chunk, Command, Remembered, Row, State, StoredSchema};
 

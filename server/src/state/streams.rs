@@ -16,8 +16,8 @@ impl State {
             Some(_) => Err(ApiError::new(
                 Reason::StreamReplaced,
                 format!(
-                    "stream {name:?} is not the one with the id given: that was removed, and the \
-                     name used again; look the stream up afresh"
+                    "stream {name:?} is not the one with the id given: it was removed and made \
+                     again, or the cluster was restored or recovered; look the stream up afresh"
                 ),
             )),
             None => Err(stream_not_found(name)),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::index::Index;
+use super::{Index, Machine};
 use crate::disk::file::{self, Magic, PREAMBLE_BYTES};
 use crate::error::{Error, IoContext, Result};
 use crate::pb::{Applied, Schema, State, StoredSchema};
@@ -85,19 +85,18 @@ impl<R: BufRead> Reader<R> {
     }
 
     /// Reads and checks all the rest, and gives each schema to `keep`.
-    pub fn state_and_schemas(&mut self, mut keep: impl FnMut(StoredSchema)) -> Result<State> {
+    pub fn load(mut self, mut keep: impl FnMut(StoredSchema)) -> Result<Machine> {
         let state = self.state()?;
         (0..state.schema_count).try_for_each(|_| self.section().map(&mut keep))?;
         if !self.source.fill_buf().or_cannot("read", &self.path)?.is_empty() {
             return Err(Error::damaged(&self.path, "it has bytes after its last section"));
         }
-        Ok(state)
+        Ok(Machine { applied: self.applied, state })
     }
 
     /// Checks all the rest, and returns what the checkpoint covers.
-    pub fn verify(mut self) -> Result<Applied> {
-        self.state_and_schemas(drop)?;
-        Ok(self.applied)
+    pub fn verify(self) -> Result<Applied> {
+        Ok(self.load(drop)?.applied)
     }
 
     fn section<M: Message + Default>(&mut self) -> Result<M> {

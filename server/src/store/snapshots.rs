@@ -64,14 +64,12 @@ impl Shelf {
             return Ok(Machine::default());
         }
         let [path, _] = snapshot_paths(&self.dir);
-        let mut reader = Reader::open(&path)?;
-        let state = reader.state_and_schemas(|schema| {
+        Reader::open(&path)?.load(|schema| {
             index.record(Effect::Schema(schema));
             if index.needs_spill() {
                 index.spill();
             }
-        })?;
-        Ok(Machine { applied: reader.applied, state })
+        })
     }
 
     fn snapshot_end(&self) -> u64 {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use forebay_proto::ApiError;
-use forebay_proto::v1::{Batch, Compression, Reason};
+use forebay_proto::v1::{Batch, Compression};
 
 use super::budget::Share;
 use super::select::RESPONSE_BYTES;
@@ -12,6 +12,7 @@ use crate::disk::blocking;
 use crate::log::{Entry, Load, ReadError};
 use crate::node::Node;
 use crate::pb::{Part, StreamRef};
+use crate::repair::no_good_copy;
 use crate::state::Outcome;
 use crate::store::{Located, Reach};
 
@@ -122,17 +123,8 @@ async fn from_peers(
     restored.entry.and_then(|entry| pick(at, &entry.without_damage())).ok_or_else(|| {
         let name = &stream.name;
         let what = format!("offsets [{start}, {end}) of stream {name:?} are damaged on disk");
-        let error = if restored.is_final {
-            let message = format!(
-                "{what}, and no other node has a good copy; the rest can be read, from offset {end}"
-            );
-            ApiError::new(Reason::DataDamaged, message)
-        } else {
-            ApiError::unavailable(format!(
-                "{what}, and a node that may have a good copy does not answer; start it"
-            ))
-        };
-        error.with_offsets(start..end)
+        let advice = format!("the rest can be read, from offset {end}");
+        no_good_copy(what, restored.is_final, &advice).with_offsets(start..end)
     })
 }
 

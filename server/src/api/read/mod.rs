@@ -6,7 +6,9 @@
 
 mod budget;
 mod fetch;
+mod filter;
 mod outflow;
+mod pacer;
 mod select;
 
 use std::ops::Range;

@@ -15,8 +15,8 @@ use forebay_proto::v1::{
 use tokio::time::Instant;
 
 use super::fetch::Fetched;
-use crate::api::filter::Matcher;
-use crate::api::pacer::Pacer;
+use super::filter::Matcher;
+use super::pacer::Pacer;
 use crate::disk::blocking;
 use crate::pb::{Filter, Group};
 use crate::state::Outcome;
