@@ -176,9 +176,13 @@ impl ReplayArgs {
     async fn run(self, servers: &Servers) -> Result<()> {
         let SinkName { pipeline, sink } = &self.name;
         let client = servers.connect().await?;
+        let (_, waiting) = manage::parked(&client, pipeline, sink).await?;
         let replay = manage::replay(&client, pipeline, sink, self.patience.timeout);
         follow(&client, pipeline, replay).await?;
-        note(format!("Replayed all that {} had parked.", self.name));
+        note(match waiting.is_empty() {
+            true => format!("Nothing of {} is parked.", self.name),
+            false => format!("Replayed all that {} had parked.", self.name),
+        });
         Ok(())
     }
 }

@@ -22,6 +22,7 @@ pub use self::restore::RestoreArgs;
 use crate::connect::Servers;
 use crate::exit::Usage;
 use crate::output::{self, Style};
+use crate::terminal::note;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,7 +78,11 @@ struct ListArgs {
 
 impl ListArgs {
     async fn run(self) -> Result<()> {
-        let backups = catalog::survey(&Place::open(&self.place)?).await?;
+        let place = Place::open(&self.place)?;
+        let backups = catalog::survey(&place).await?;
+        if backups.is_empty() && !self.style.json {
+            note(format!("There is no backup in {place}."));
+        }
         let header = ["ID", "BEGAN", "CLUSTER", "SIZE", "STATE"];
         self.style.print_list(
             backups,

@@ -2,9 +2,10 @@
 
 mod recover;
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, Subcommand};
 use forebay_client::{Client, ClusterStatus, Member, Role};
 use serde_json::{Value, json};
@@ -16,6 +17,8 @@ use crate::parse;
 use crate::terminal::{self, Consent, note};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long `status` waits before it says why there is no answer.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
@@ -52,7 +55,12 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     async fn run(self, servers: &Servers) -> Result<()> {
-        let status = servers.connect().await?.cluster_status().await?;
+        let client = servers.connect().await?;
+        let status = tokio::select! {
+            // As text, or the failure would advise running this very command.
+            status = client.cluster_status() => status.map_err(|error| anyhow!("{error}"))?,
+            never = explain_wait(servers) => match never {},
+        };
         if self.style.json {
             return output::print_json(&to_json(&status));
         }
@@ -64,6 +72,20 @@ impl StatusArgs {
         let header = ["ADDRESS", "ID", "ROLE", "STATUS", "APPLIED", "LOG", "FREE", "VERSION"];
         output::print_table(header, status.members.into_iter().map(to_row))
     }
+}
+
+/// A client retries in silence while the nodes wait for each other, so one with no patience asks why.
+async fn explain_wait(servers: &Servers) -> Infallible {
+    tokio::time::sleep(QUIET_WAIT).await;
+    let ask = async {
+        let options = servers.options()?.retry_for(Duration::from_secs(1));
+        let client = Client::connect_with(servers.addresses()?, options).await?;
+        anyhow::Ok(client.cluster_status().await?)
+    };
+    if let Err(error) = ask.await {
+        note(format!("Still waiting: {error}"));
+    }
+    std::future::pending().await
 }
 
 #[derive(Args)]

@@ -34,7 +34,8 @@ impl RecoverArgs {
         let cluster_id = recovery.run().await?;
         note(format!(
             "The node is now the only member of cluster {cluster_id}. Start it as usual. Other nodes \
-             join it when they are started with empty data directories."
+             join it when they are started with empty data directories. A database's sink stops until \
+             you seek its group, as `forebay pipeline status` will say, and backups need a new place."
         ));
         Ok(())
     }

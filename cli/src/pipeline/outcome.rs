@@ -44,8 +44,8 @@ fn advise(name: &str, error: Error) -> anyhow::Error {
         ),
         Error::NotCleanedUp(_) => {
             "Nothing was removed from the cluster. What was to go is paused, \
-             and is not fit to be resumed if a part of it has been cleaned up. Try again once its \
-             database answers, or pass --force to leave these behind."
+             and cannot be resumed. Try again once its database answers, or pass --force to leave \
+             these behind."
                 .to_owned()
         }
         _ => return error.into(),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use forebay_client::proto::pipeline::SOURCE_TASK;
 use forebay_connectors::manage::{self, Status, Task};
-use forebay_connectors::v1::{CopyProgress, GroupRunway, TaskReport, TaskState};
+use forebay_connectors::v1::{CopyProgress, GroupRunway, Outlook, TaskReport, TaskState};
 use serde_json::{Value, json};
 
 use super::audit;
@@ -65,25 +65,29 @@ impl StatusArgs {
         output::print_table(["TASK", "STATE", "NODE", "STANDBYS", "LAG", "BEHIND", "URL"], rows)?;
         let lines = status.tasks.iter().flat_map(|task| {
             let behind = runway.groups.iter().find(|it| it.group == task.name && it.lag > 0);
-            let details = behind
-                .map(|group| catch_up_text(&status, task, group))
-                .into_iter()
-                .chain(details(&task.report));
+            let catch_up = behind.and_then(|group| catch_up_text(&status, task, group));
+            let details = catch_up.into_iter().chain(details(&task.report));
             details.map(|detail| format!("\n{}: {detail}", task.name))
         });
         let lines: String = lines.collect();
-        output::print_lines(&format!("\nRunway: {}{lines}", runway::stream_text(&runway)))
+        // A new leader shows no task as paused until it has heard from the workers.
+        let paused = if status.pipeline.paused { "\nThe pipeline is paused." } else { "" };
+        output::print_lines(&format!("{paused}\nRunway: {}{lines}", runway::stream_text(&runway)))
     }
 }
 
-/// A file sink commits only as it publishes a file, so in between its group seems to stand still.
-fn catch_up_text(status: &Status, task: &Task, group: &GroupRunway) -> String {
+/// For a sink that lags.
+fn catch_up_text(status: &Status, task: &Task, group: &GroupRunway) -> Option<String> {
+    let is_running = task.report.state() == TaskState::Running;
     let writes_files = url(status, &task.name).starts_with("file:");
-    match task.report.state() {
-        TaskState::Running if writes_files && group.stalled && group.lost == 0 => {
-            "its lag falls when it publishes its next file".to_owned()
+    match (group.lost, group.stalled, group.caught_up.unwrap_or_default().outlook()) {
+        // It commits only as it publishes a file, so in between its group seems to stand still.
+        (0, true, _) if is_running && writes_files => {
+            Some("its lag falls when it publishes its next file".to_owned())
         }
-        _ => runway::group_text(group),
+        // The runway overlooks a lag that is only seconds old, and would contradict the table.
+        (0, false, Outlook::Now) => None,
+        _ => Some(runway::group_text(group)),
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) async fn acquire(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Move {
-    offset: u64,
+    offset: Option<u64>,
     /// Where the group must be now.
     from: Option<u64>,
 }
@@ -49,10 +49,12 @@ pub(super) async fn commit(
     Params(wanted): Params<Move>,
     headers: HeaderMap,
 ) -> Answer {
+    let offset =
+        wanted.offset.ok_or_else(|| Refusal::invalid("give ?offset=N, the offset to read next"))?;
     let client = caller.client();
     let stream_id = text(&headers, "Forebay-Stream-Id")?;
     let commit = async |held: &GroupInfo| {
-        if wanted.from.is_none() && wanted.offset < held.offset {
+        if wanted.from.is_none() && offset < held.offset {
             let message = format!(
                 "the group is at offset {} already; to go back, use `forebay group seek`",
                 held.offset
@@ -65,7 +67,7 @@ pub(super) async fn commit(
             group: name.clone(),
             generation: held.generation,
             from_offset: wanted.from.unwrap_or(held.offset),
-            to_offset: wanted.offset,
+            to_offset: offset,
             ..GroupCommit::default()
         };
         Ok(client.commit_group(commit).await?)
@@ -79,7 +81,7 @@ pub(super) async fn commit(
         let _ = client.release_group(&held).await;
         committed?;
     }
-    Ok(Json(json!({ "offset": wanted.offset })))
+    Ok(Json(json!({ "offset": offset })))
 }
 
 /// Takes a group only if nobody holds it.

@@ -202,6 +202,7 @@ async fn a_group_is_read_and_committed_with_or_without_a_generation() {
         assert_eq!(commit("offset=1", &[]).await.json()["offset"], 1);
     }
     assert_eq!(read(&[]).await.text(), "1\n2\n3\n");
+    commit("", &[]).await.assert_refused(400, "INVALID_REQUEST", "?offset=N");
     commit("offset=0", &[]).await.assert_refused(409, "COMMIT_CONFLICT", "group seek");
     commit("offset=3&from=2", &[]).await.assert_refused(409, "COMMIT_CONFLICT", "1");
 
