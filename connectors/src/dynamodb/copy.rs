@@ -29,6 +29,9 @@ pub(super) struct Scan {
     bytes: u64,
     /// The whole second after the last page was read.
     pub ended_us: Option<i64>,
+    /// The segments that wait for their turn to be read.
+    #[serde(skip)]
+    waiting: HashSet<usize>,
     /// For each segment that is being read, the hashes of the keys that have changed meanwhile.
     #[serde(skip)]
     changed: HashMap<usize, HashSet<u128>>,
@@ -53,22 +56,29 @@ pub(super) struct Changed(HashSet<u128>);
 
 impl Scan {
     pub fn new(segments: usize, only_for: Vec<String>) -> Self {
-        let (segments, changed) = (vec![Segment::default(); segments], HashMap::new());
-        Self { only_for, segments, rows: 0, bytes: 0, ended_us: None, changed }
+        let segments = vec![Segment::default(); segments];
+        let (waiting, changed) = Default::default();
+        Self { only_for, segments, rows: 0, bytes: 0, ended_us: None, waiting, changed }
     }
 
-    /// One for each segment that has more and is not being read.
+    /// One for each segment that has more, and is neither waiting nor being read.
     pub fn take_requests(&mut self) -> Vec<Request> {
         let mut requests = Vec::new();
         for (at, Segment { after, is_done }) in self.segments.iter().enumerate() {
-            if !is_done && !self.changed.contains_key(&at) {
-                self.changed.insert(at, HashSet::new());
+            if !is_done && !self.changed.contains_key(&at) && self.waiting.insert(at) {
                 let (segment, item_bytes) =
                     ((at, self.segments.len()), self.bytes.checked_div(self.rows));
                 requests.push(Request { segment, after: after.clone(), item_bytes });
             }
         }
         requests
+    }
+
+    /// Call it just before the page is asked for. Under a tight limit a turn may take any time to
+    /// come, and if changes counted meanwhile, no page of a busy table could ever be used.
+    pub fn begin_read(&mut self, segment: usize) {
+        self.waiting.remove(&segment);
+        self.changed.insert(segment, HashSet::new());
     }
 
     pub fn note_change(&mut self, key: &[u8]) {
@@ -109,16 +119,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_is_read_again_if_too_much_changed_beside_it() {
+    fn a_page_is_read_again_if_too_much_changed_while_it_was_read() {
         let mut scan = Scan::new(1, Vec::new());
-        scan.note_change(b"before");
+        let change_many = |scan: &mut Scan| {
+            (0..=MAX_CHANGED).for_each(|key| scan.note_change(&key.to_le_bytes()));
+        };
         assert_eq!((scan.take_requests().len(), scan.take_requests().len()), (1, 0));
+        scan.note_change(b"before");
+        change_many(&mut scan);
+        scan.begin_read(0);
+        assert_eq!(scan.take_requests().len(), 0);
         scan.note_change(b"during");
         let changed = scan.end_read(0).unwrap();
         assert!(changed.has(b"during") && !changed.has(b"before"));
 
         scan.take_requests();
-        (0..=MAX_CHANGED).for_each(|key| scan.note_change(&key.to_le_bytes()));
+        scan.begin_read(0);
+        change_many(&mut scan);
         assert!(scan.end_read(0).is_none());
         assert_eq!(scan.take_requests().len(), 1);
     }

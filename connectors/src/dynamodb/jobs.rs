@@ -1,4 +1,5 @@
-//! The calls that are under way. Each is a task that reads one page or one list, and then ends.
+//! The calls that are under way. Each is a task that reads one page or one list, or waits for a
+//! scan's turn, and then ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,12 @@ pub(super) enum Outcome {
     /// The description is the later of the two, so it vouches for the stream that was listed.
     Listed(Result<Option<Description>>, Result<Listing>),
     Read(Reader, Result<Page, Failure>),
+    /// A page of a scan may be read now. It comes with how many items to ask for.
+    Turn {
+        scan_number: u64,
+        request: Request,
+        limit: Result<u64>,
+    },
     Scanned {
         scan_number: u64,
         segment: usize,
@@ -78,18 +85,31 @@ impl Jobs {
         });
     }
 
-    pub fn scan(&mut self, at: usize, feed: &Feed, request: Request) {
-        let (api, gate, pages) = (self.api.clone(), self.gate.clone(), self.scan_pages.clone());
-        let (name, scan_number) = (feed.name.clone(), feed.scan_number);
+    pub fn await_turn(&mut self, at: usize, feed: &Feed, request: Request) {
+        let (gate, pages) = (self.gate.clone(), self.scan_pages.clone());
+        let scan_number = feed.scan_number;
         self.tasks.spawn(async move {
             let permit = pages.acquire_owned().await.ok();
             // It waits for the pages that were charged before.
             gate.pace(0, 0).await;
-            let page = async {
-                let limit = request.limit(gate.max_chunk_rows(), gate.room().await?);
-                api.scan(&name, request.segment, request.after.as_ref(), limit).await
-            };
-            let (segment, page) = (request.segment.0, page.await);
+            let limit = gate.room().await.map(|bytes| request.limit(gate.max_chunk_rows(), bytes));
+            Finished { feed: at, outcome: Outcome::Turn { scan_number, request, limit }, permit }
+        });
+    }
+
+    /// `permit` is the one that came with the turn.
+    pub fn scan(
+        &mut self,
+        at: usize,
+        feed: &Feed,
+        request: Request,
+        limit: u64,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        let (api, name, scan_number) = (self.api.clone(), feed.name.clone(), feed.scan_number);
+        self.tasks.spawn(async move {
+            let page = api.scan(&name, request.segment, request.after.as_ref(), limit).await;
+            let segment = request.segment.0;
             Finished { feed: at, outcome: Outcome::Scanned { scan_number, segment, page }, permit }
         });
     }

@@ -145,7 +145,7 @@ impl<'a> Session<'a> {
     }
 
     async fn take(&mut self, finished: Finished) -> Result<()> {
-        let Finished { feed: at, outcome, permit: _permit } = finished;
+        let Finished { feed: at, outcome, permit } = finished;
         let feed = &mut self.feeds[at];
         match outcome {
             Outcome::Listed(description, listing) => {
@@ -159,7 +159,12 @@ impl<'a> Session<'a> {
             Outcome::Read(reader, Err(Failure::Lost)) => {
                 return Err(feed.lost(format_args!("shard {}", reader.shard_id)));
             }
-            Outcome::Scanned { scan_number, .. } if scan_number != feed.scan_number => {}
+            Outcome::Turn { scan_number, .. } | Outcome::Scanned { scan_number, .. }
+                if scan_number != feed.scan_number => {}
+            Outcome::Turn { request, limit, .. } => {
+                feed.scan.iter_mut().for_each(|scan| scan.begin_read(request.segment.0));
+                self.jobs.scan(at, feed, request, limit?, permit);
+            }
             Outcome::Scanned { segment, page, .. } => {
                 let now_us = self.api.clock.now_us();
                 let (rows, bytes) = feed.take_items(segment, page?, now_us, &mut self.outbox)?;
@@ -208,7 +213,7 @@ impl<'a> Session<'a> {
     fn scan(&mut self, at: usize) {
         let feed = &mut self.feeds[at];
         for request in feed.scan.as_mut().map(|scan| scan.take_requests()).unwrap_or_default() {
-            self.jobs.scan(at, feed, request);
+            self.jobs.await_turn(at, feed, request);
         }
     }
 
@@ -271,7 +276,11 @@ impl<'a> Session<'a> {
         let shards = || self.feeds.iter().flat_map(|feed| feed.shards.unfinished());
         let lag_us = shards().map(|shard| shard.seen.lag_us).max().unwrap_or(0);
         let lag = Duration::from_micros(lag_us.try_into().unwrap_or(0));
-        self.capture.reporter.position(format!("shards to read: {}", shards().count()), lag, 0);
+        let position = match shards().count() {
+            1 => "1 open shard".to_owned(),
+            count => format!("{count} open shards"),
+        };
+        self.capture.reporter.position(position, lag, 0);
 
         let CopyProgress { tables_done, rows_done, .. } = self.copied;
         let mut progress = CopyProgress { tables: tables_done, rows: rows_done, ..self.copied };

@@ -29,7 +29,8 @@ pub(super) async fn feeds<'a>(
     audience: &mut Audience,
     outbox: &mut Outbox,
 ) -> Result<Vec<Feed<'a>>> {
-    // A table that has left the URL stays in the sinks as it is.
+    // A table that has left the URL stays in the sinks as it is. A copy of it gets no COPY_END, which
+    // would pass a part off as the whole. The COPY_COMPLETE that is owed tells that it is given up.
     let kept = HashSet::<&str>::from_iter(config.tables.iter().map(String::as_str));
     for key in state.keys() {
         let name = key.strip_prefix(PREFIX).and_then(|rest| rest.split('/').next());
