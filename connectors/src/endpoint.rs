@@ -104,6 +104,18 @@ impl Options {
         parsed.map_err(|error| Error::stop(format!("the option {key:?} is not valid: {error}")))
     }
 
+    /// Takes one that has one of a few names. The first is its default.
+    pub fn one_of<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Result<T> {
+        let chosen = self.take(key, |given| {
+            choices.iter().find(|(name, _)| *name == given).ok_or_else(|| {
+                let names = Vec::from_iter(choices.iter().map(|(name, _)| *name));
+                let (last, others) = names.split_last().unwrap_or((&"", &[]));
+                format!("use {} or {last}", others.join(", "))
+            })
+        })?;
+        Ok(chosen.unwrap_or(&choices[0]).1)
+    }
+
     /// Refuses an option that nothing took.
     pub fn finish(self) -> Result<()> {
         let Some(key) = self.given.keys().next() else { return Ok(()) };
@@ -125,6 +137,17 @@ mod tests {
         }
         std::fs::write(path, "\n").unwrap();
         assert!(read_password(path).await.unwrap_err().to_string().contains("empty"));
+    }
+
+    #[test]
+    fn a_choice_is_the_first_by_default_and_a_wrong_one_is_told_all() {
+        let choose = |given: Option<&str>| {
+            let mut options = Options::new(given.map(|name| ("mode".to_owned(), name.to_owned())));
+            options.one_of("mode", &[("a", 1), ("b", 2), ("c", 3)])
+        };
+        assert_eq!((choose(None), choose(Some("c"))), (Ok(1), Ok(3)));
+        let refusal = Error::stop("the option \"mode\" is not valid: use a, b or c");
+        assert_eq!(choose(Some("d")), Err(refusal));
     }
 
     #[test]

@@ -14,6 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub kind: ErrorKind,
     message: String,
+    is_fenced: bool,
 }
 
 /// A task is started again after any error, so it must be safe to fail in the same way for ever.
@@ -29,11 +30,16 @@ pub enum ErrorKind {
 
 impl Error {
     pub fn transient(message: impl Display) -> Self {
-        Self { kind: ErrorKind::Transient, message: message.to_string() }
+        Self { kind: ErrorKind::Transient, message: message.to_string(), is_fenced: false }
     }
 
     pub fn stop(message: impl Display) -> Self {
-        Self { kind: ErrorKind::Stop, message: message.to_string() }
+        Self { kind: ErrorKind::Stop, message: message.to_string(), is_fenced: false }
+    }
+
+    /// Whether the cluster has refused a holder, which was replaced or whose group was moved.
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.is_fenced
     }
 
     /// Puts what was being done in front of the message.
@@ -55,9 +61,8 @@ impl From<forebay_client::Error> for Error {
     fn from(error: forebay_client::Error) -> Self {
         use Reason::{Fenced, Internal, TransactionAborted, WrongCluster};
         match error.reason() {
-            None | Some(Fenced | Internal | TransactionAborted | WrongCluster) => {
-                Self::transient(error)
-            }
+            Some(Fenced) => Self { is_fenced: true, ..Self::transient(error) },
+            None | Some(Internal | TransactionAborted | WrongCluster) => Self::transient(error),
             Some(_) if error.is_retryable() => Self::transient(error),
             Some(_) => Self::stop(error),
         }

@@ -82,6 +82,11 @@ pub fn open_bucket(name: &str) -> Result<AmazonS3> {
 /// The library's messages repeat their causes, all but the last.
 pub fn explain(error: object_store::Error) -> Error {
     let message = error.to_string();
+    if message.contains("NoSuchBucket") {
+        return Error::transient(
+            "there is no such bucket (NoSuchBucket); create it, or name another",
+        );
+    }
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
     match causes.last().map(ToString::to_string).filter(|cause| !message.contains(cause)) {
         Some(cause) => Error::transient(format!("{message}: {cause}")),

@@ -1,7 +1,7 @@
-//! Finds the connector for a URL. A new connector is a new arm here.
+//! Finds the connector for a URL, and knows what each cannot do. A new connector is a new arm here.
 
 use crate::sink::{Identity, Sink};
-use crate::source::{Settings, Source};
+use crate::source::{History, Settings, Source};
 use crate::{
     Endpoint, Error, Result, Selection, debezium, file, mysql, postgres, v1, versioned, webhook,
 };
@@ -59,13 +59,32 @@ pub(crate) fn sink(pipeline: &str, sink: &v1::Sink, endpoint: Endpoint) -> Resul
 
 /// Why the source can neither copy tables nor have them verified, if it cannot.
 pub(crate) fn why_no_tables(pipeline: &v1::Pipeline) -> Option<&'static str> {
-    has_source(pipeline, &["debezium://"]).then_some(debezium::source::NO_TABLES)
+    let why =
+        "a debezium:// source has only Debezium's events, and cannot read the tables themselves";
+    has_source(pipeline, &["debezium://"]).then_some(why)
 }
 
 /// Why the source's tables cannot be compared with a target's, if they cannot.
 pub(crate) fn why_not_verifiable(pipeline: &v1::Pipeline) -> Option<&'static str> {
     let unordered = "a dynamodb:// source cannot read its tables in the order of their keys";
     why_no_tables(pipeline).or(has_source(pipeline, &["dynamodb://"]).then_some(unordered))
+}
+
+/// What audits and rewinds need. A refusal names what this source can do in their place.
+pub(crate) fn history<'a>(
+    pipeline: &v1::Pipeline,
+    source: &'a dyn Source,
+) -> Result<&'a dyn History> {
+    source.history().ok_or_else(|| {
+        let instead = match (why_no_tables(pipeline), why_not_verifiable(pipeline)) {
+            (Some(_), _) => "to mend the targets, have Debezium take a snapshot",
+            (None, Some(_)) => "to mend the targets, use `forebay pipeline recopy`",
+            (None, None) => {
+                "use `forebay verify` to check the targets, and `forebay pipeline recopy` to mend them"
+            }
+        };
+        Error::stop(format!("only a MySQL or MariaDB source can read its log again; {instead}"))
+    })
 }
 
 fn has_source(pipeline: &v1::Pipeline, schemes: &[&str]) -> bool {
@@ -84,4 +103,30 @@ pub(crate) fn keeps_types_as_text(pipeline: &v1::Pipeline) -> bool {
 
 fn scheme(endpoint: &Endpoint) -> &str {
     endpoint.url.split_once("://").map_or("", |(scheme, _)| scheme)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_audit_names_no_command_that_is_refused_too() {
+        let named = |url: &str| {
+            let endpoint = v1::Endpoint { url: url.to_owned(), ..v1::Endpoint::default() };
+            let resolved = Endpoint::without_password(&endpoint);
+            let pipeline = v1::Pipeline {
+                name: "shop".to_owned(),
+                id: "0".repeat(32),
+                source: Some(v1::Source { endpoint: Some(endpoint), ..v1::Source::default() }),
+                ..v1::Pipeline::default()
+            };
+            let source = source(&pipeline, resolved).unwrap();
+            let refusal = history(&pipeline, &*source).err().unwrap().to_string();
+            ["verify", "recopy", "snapshot"].map(|word| refusal.contains(word))
+        };
+        assert_eq!(named("postgres://app@localhost/shop"), [true, true, false]);
+        assert_eq!(named("debezium://events"), [false, false, true]);
+        #[cfg(feature = "dynamodb")]
+        assert_eq!(named("dynamodb://orders"), [false, true, false]);
+    }
 }

@@ -31,7 +31,7 @@ use crate::{Error, ErrorKind, Result, Table, Tables};
 
 /// A connector's constructor makes one from its URL and options, without any I/O.
 #[async_trait]
-pub trait Sink: Send + Sync {
+pub(crate) trait Sink: Send + Sync {
     /// Lists all that would keep the sink from working. It changes nothing.
     async fn check(&self) -> Result<Vec<Problem>>;
 
@@ -62,7 +62,7 @@ pub trait Sink: Send + Sync {
 
 /// One holder's writing. A call may be cancelled, and the session is then dropped.
 #[async_trait]
-pub trait Session: Send {
+pub(crate) trait Session: Send {
     /// Adds changes to the open target transaction, which may grow to any size. For a change that the
     /// target will not take, return [`Delivery::refused`].
     async fn write(&mut self, deliveries: &[Delivery]) -> Result<()>;
@@ -105,7 +105,7 @@ pub trait Session: Send {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OpenBatch {
+pub(crate) struct OpenBatch {
     pub offsets: Range<u64>,
     /// The offset of its first change of a row. If it has any, they alone are parked.
     pub first_row: Option<u64>,
@@ -121,7 +121,7 @@ impl OpenBatch {
 }
 
 /// A few bytes that the cluster keeps for a sink. A holder that has been replaced cannot write them.
-pub struct Notebook(pub(crate) Producer);
+pub(crate) struct Notebook(pub(crate) Producer);
 
 impl Notebook {
     /// What was last written before this holder took over, or nothing.
@@ -139,7 +139,7 @@ impl Notebook {
 /// A commit comes at the first end of a transaction after either is reached, or when someone waits
 /// for the sink.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Gathering {
+pub(crate) struct Gathering {
     pub time: Duration,
     /// Of the changes as the stream has them, before compression.
     pub bytes: u64,
@@ -147,7 +147,7 @@ pub struct Gathering {
 
 /// Which sink this is.
 #[derive(Clone, Debug)]
-pub struct Identity {
+pub(crate) struct Identity {
     pub pipeline: String,
     pub sink: String,
     /// 32 hex digits that no other sink has, in any cluster. What the sink stores goes under it.
@@ -158,7 +158,7 @@ pub struct Identity {
 
 /// One run of a sink's task.
 #[derive(Default)]
-pub struct Holder {
+pub(crate) struct Holder {
     pub stream_id: String,
     /// Above that of every earlier holder with the same `stream_id`.
     pub generation: u64,
@@ -175,7 +175,7 @@ pub struct Holder {
 
 /// How far a sink has got. It stores all of it, and only the runtime reads it.
 #[derive(Clone, PartialEq, Eq, Message)]
-pub struct Progress {
+pub(crate) struct Progress {
     #[prost(string, tag = "1")]
     pub stream_id: String,
     /// The target has every change before this offset.
@@ -237,8 +237,11 @@ impl Delivery {
     pub async fn decode(record: StoredRecord, tables: &mut Tables) -> Result<Self> {
         let (offset, append_time_us) = (record.offset, record.append_time_us);
         let decode = async {
-            let change = Change::decode(record.value)
-                .map_err(|error| Error::stop(format!("it is not a change ({error})")))?;
+            let change = Change::decode(record.value).map_err(|error| {
+                Error::stop(format!(
+                    "it is not a change ({error}); read a stream that is no pipeline's as text or json"
+                ))
+            })?;
             let table = match change.operation() {
                 Operation::Unspecified => {
                     return Err(Error::stop("it is not a change that this version knows"));
@@ -254,6 +257,12 @@ impl Delivery {
             Ok(Self { offset, append_time_us, change, table, previous, ..Self::default() })
         };
         decode.await.map_err(|error| error.context(format_args!("the record at offset {offset}")))
+    }
+
+    /// Whether it is the change of one row, live or copied.
+    pub(crate) fn is_row(&self) -> bool {
+        use Operation::{CopiedRow, Delete, Insert, RetractedRow, Update};
+        matches!(self.change.operation(), Insert | Update | Delete | CopiedRow | RetractedRow)
     }
 
     /// The error for this change, with its offset, table and key in front of `cause`.

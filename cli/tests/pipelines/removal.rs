@@ -66,11 +66,13 @@ async fn a_database_that_is_down_keeps_its_pipeline_unless_forced() {
     lab.postgres.kill();
 
     lab.refused("sink rm shop b --yes", &["- b: ", "--force"]).await;
+    lab.refused("sink resume shop b", &["removal", "`forebay sink rm shop b`"]).await;
     assert_eq!(lab.task("b").await["state"], "paused");
     let forced = lab.ok("sink rm shop b --yes --force").await;
     assert_has(&forced.stderr, &["not everything was cleaned up", &lab.url("b")]);
 
     lab.refused("pipeline rm shop --yes", &["- source: ", "- a: ", "--force"]).await;
+    lab.refused("pipeline resume shop", &["removal", "`forebay pipeline rm shop`"]).await;
     assert_eq!(lab.json("pipeline status shop").await["state"], "paused");
     let forced = lab.ok("pipeline rm shop --yes --force").await;
     let drop_slot = format!("pg_drop_replication_slot('{slot}')");

@@ -83,6 +83,9 @@ async fn lookups_agree_with_scans_after_updates_deletes_key_changes_and_a_rollba
         assert_eq!(lab.json("mirror tables shop").await["offset"], moment.offset);
         assert_agree(&lab, "", source).await;
     }
+    let sink = lab.sink_in("running").await;
+    assert!(sink["last_error"].is_null(), "{sink}");
+    assert!(sink["warnings"].to_string().contains("group resume shop mirror"), "{sink}");
     lab.ok("group resume shop mirror").await;
     let last = lab.after(&workload(&mut random)).await;
     let refusal = client.query_mirror(begun).await.unwrap_err();

@@ -6,12 +6,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::receipt;
+use crate::disk::{create_durably, probe, sync, unless_missing};
 use crate::sink::{Identity, Progress};
 use crate::{Error, Result};
 
@@ -49,13 +50,8 @@ impl Directory {
         Self { hidden: path.join(format!(".forebay-{id}")), path, prefix }
     }
 
-    /// Tries to write where the directory is, or would be made, and leaves nothing there.
     pub fn check(&self) -> Result<()> {
-        let nearest = self.path.ancestors().find(|path| path.exists()).unwrap_or(&self.path);
-        let probe = nearest.join(format!(".forebay-check-{}", uuid::Uuid::new_v4().simple()));
-        fs::create_dir(&probe)
-            .and_then(|()| fs::remove_dir(&probe))
-            .map_err(|error| self.failed(error))
+        probe(&self.path).map_err(|error| self.failed(error))
     }
 
     /// For a group that was restored: what it recorded last, corrected by what the directory says.
@@ -188,22 +184,10 @@ impl Directory {
     }
 }
 
-pub(crate) fn create_durably(directory: &Path) -> io::Result<()> {
-    let missing: Vec<_> = directory.ancestors().take_while(|path| !path.exists()).collect();
-    fs::create_dir_all(directory)?;
-    missing.iter().filter_map(|path| path.parent()).try_for_each(sync)
-}
-
-pub(crate) fn sync(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
-}
-
-pub(crate) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     fn directory_in(root: &Path) -> Directory {

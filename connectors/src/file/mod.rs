@@ -3,7 +3,7 @@
 //! A commit is one file, in two phases. It is written and synced in the sink's hidden directory, the
 //! runtime records its name, and then it is renamed into view. `directory` has the steps on disk.
 
-pub(crate) mod directory;
+mod directory;
 mod receipt;
 
 use std::path::PathBuf;

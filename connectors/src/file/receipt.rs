@@ -9,7 +9,8 @@ use std::path::Path;
 
 use prost::Message;
 
-use super::directory::{Handle, sync, unless_missing};
+use super::directory::Handle;
+use crate::disk::{sync, unless_missing};
 
 const PREFIX: &str = "published.";
 

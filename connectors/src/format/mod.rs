@@ -38,9 +38,9 @@ enum Choice {
 
 impl Format {
     /// Takes `format` and the options that go with it.
-    pub fn from_options(options: &mut Options) -> Result<Self> {
+    pub(crate) fn from_options(options: &mut Options) -> Result<Self> {
         let names = ["changes", "debezium", "maxwell"].map(|name| (name, name));
-        Ok(Self(match one_of(options, "format", &names)? {
+        Ok(Self(match options.one_of("format", &names)? {
             "debezium" => Choice::Debezium(debezium::Settings::take(options)?),
             "maxwell" => Choice::Maxwell,
             _ => Choice::Changes,
@@ -109,7 +109,7 @@ impl Writer {
                 Lines::Debezium(writer) => writer.write_ingested(&record.value, out),
                 _ => Err(
                     "it is an event of Debezium's; use the format debezium, or read a pipeline \
-                          that takes this stream with --from debezium://STREAM"
+                     that takes this stream with --from debezium://STREAM"
                         .to_owned(),
                 ),
             };
@@ -149,16 +149,6 @@ impl<L> Layouts<L> {
         }
         &self.0[id]
     }
-}
-
-/// Takes an option that has one of a few values. The first is its default.
-fn one_of<T: Copy>(options: &mut Options, key: &'static str, values: &[(&str, T)]) -> Result<T> {
-    let chosen = options.take(key, |given| {
-        let found = values.iter().find(|(name, _)| *name == given);
-        let names = || Vec::from_iter(values.iter().map(|(name, _)| *name)).join(", ");
-        found.ok_or_else(|| format!("use one of {}", names()))
-    })?;
-    Ok(chosen.unwrap_or(&values[0]).1)
 }
 
 /// Another engine's values are written by their kinds, as MySQL's are.

@@ -37,7 +37,7 @@ impl Gateway {
         let _ = self.client.set(client);
     }
 
-    pub fn needs_tokens(&self) -> bool {
+    pub(crate) fn needs_tokens(&self) -> bool {
         self.needs_tokens
     }
 

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::Refusal;
 
 /// Below the depth at which common parsers give up, so that whatever is stored can be read.
-pub const MAX_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 /// The JSON values in `content`, which may be laid out in any way, each without the whitespace
 /// between its tokens.

@@ -4,6 +4,7 @@ use forebay_client::StreamConfig;
 use forebay_client::proto::pipeline::{SOURCE_TASK, check_name, split_password};
 use percent_encoding::percent_decode_str;
 
+use super::address::Address;
 use super::{Error, Result};
 use crate::endpoint::is_variable_name;
 use crate::v1::endpoint::Password;
@@ -55,7 +56,7 @@ pub fn endpoint(url: &str, password: Option<Password>) -> Result<v1::Endpoint> {
 
 /// The name of a sink that was given none: its scheme, with a number if that is taken.
 pub fn name_for_sink(endpoint: &v1::Endpoint, is_taken: impl Fn(&str) -> bool) -> String {
-    let scheme = Location::of(endpoint).scheme.replace('+', "-");
+    let scheme = Address::of(endpoint).scheme.replace('+', "-");
     let numbered = (2..).map(|number: u32| format!("{scheme}-{number}"));
     let mut names = [scheme.clone()].into_iter().chain(numbered);
     names.find(|name| !is_taken(name)).unwrap_or_default()
@@ -87,7 +88,7 @@ pub(super) fn validate(pipeline: &Pipeline) -> Result<()> {
     }
     for sink in &pipeline.sinks {
         let fault = validate_sink(&pipeline.name, sink).err().map(|error| error.to_string());
-        let fault = fault.or_else(|| shared_location(pipeline, sink));
+        let fault = fault.or_else(|| shared_database(pipeline, sink));
         faults.extend(fault.or_else(|| needs_tables(pipeline, sink)));
     }
     if faults.is_empty() { Ok(()) } else { Err(Error::Invalid(faults.join("\n"))) }
@@ -106,12 +107,12 @@ fn needs_tables(pipeline: &Pipeline, sink: &Sink) -> Option<String> {
 
 /// A sink that wrote to its source would replace the tables that it reads, and two that wrote to one
 /// database would each apply every change.
-fn shared_location(pipeline: &Pipeline, sink: &Sink) -> Option<String> {
+fn shared_database(pipeline: &Pipeline, sink: &Sink) -> Option<String> {
     let endpoint = sink.endpoint.as_ref().filter(|_| keeps_tables(sink))?;
-    let location = Location::of(endpoint);
+    let address = Address::of(endpoint);
     let other = pipeline.tasks().take_while(|task| *task != sink.name).find(|task| {
         pipeline.endpoint(task).is_some_and(|other| {
-            Location::of(other) == location
+            Address::of(other) == address
                 && pipeline.sink(task).is_none_or(|it| {
                     other.options == endpoint.options && it.table_rules == sink.table_rules
                 })
@@ -144,53 +145,6 @@ pub(super) fn shown_url(url: &str) -> String {
     }
 }
 
-/// Where a URL leads, without who connects and how. Other names of one host go unnoticed.
-#[derive(PartialEq)]
-struct Location {
-    scheme: String,
-    host: String,
-    port: String,
-    database: String,
-    /// For a local host: tasks with other tags may mean other machines by it.
-    tags: Vec<String>,
-}
-
-impl Location {
-    fn of(endpoint: &v1::Endpoint) -> Self {
-        let (scheme, rest) = endpoint.url.split_once("://").unwrap_or_default();
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let (user, address) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let (host, port) = match address.rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => (host, port),
-            _ => (address, ""),
-        };
-        let part = |key: &str, in_place: &str, default: &str| {
-            let mut parameters = query.split('&').filter_map(|it| it.split_once('='));
-            let text = parameters.rfind(|it| it.0 == key).map_or(in_place, |it| it.1);
-            let text = if text.is_empty() { default } else { text };
-            percent_decode_str(text).decode_utf8_lossy().into_owned()
-        };
-        let (scheme, default_port, default_database) = match scheme {
-            "postgres" | "postgresql" => ("postgres", "5432", part("user", user, "")),
-            "mysql" | "mariadb" => ("mysql", "3306", String::new()),
-            other => (other, "", String::new()),
-        };
-        let mut host = part("socket", &part("host", host, "localhost"), "").to_lowercase();
-        if matches!(host.as_str(), "127.0.0.1" | "[::1]") {
-            host = "localhost".to_owned();
-        }
-        let is_local = host == "localhost" || host.starts_with('/');
-        Self {
-            scheme: scheme.to_owned(),
-            port: part("port", port, default_port),
-            database: part("dbname", path, &default_database),
-            tags: if is_local { endpoint.tags.clone() } else { Vec::new() },
-            host,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -219,24 +173,6 @@ mod tests {
             let message = endpoint(url, password).unwrap_err().to_string();
             assert!(message.contains("password") && !message.contains("secret"), "{message}");
         }
-    }
-
-    #[test]
-    fn one_database_is_known_under_its_spellings() {
-        let shop = Location::of(&at("postgres://a@localhost/shop"));
-        for same in [
-            "postgresql://b:x@127.0.0.1:5432/shop?sslmode=require",
-            "postgres://shop@[::1]",
-            "postgres://LOCALHOST/sh%6Fp",
-            "postgres:///?host=localhost&dbname=shop",
-        ] {
-            assert!(Location::of(&at(same)) == shop, "{same}");
-        }
-        for other in ["localhost/Shop", "localhost:5433/shop", "db/shop", "localhost/shop?port=1"] {
-            assert!(Location::of(&at(&format!("postgres://a@{other}"))) != shop, "{other}");
-        }
-        let tags = vec!["far".to_owned()];
-        assert!(Location::of(&v1::Endpoint { tags, ..at("postgres://a@localhost/shop") }) != shop);
     }
 
     #[test]

@@ -6,9 +6,10 @@ use forebay_client::Client;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::running::paused_finding;
 use super::stored::{Stored, no_worker};
 use super::{Finding, Findings, Result};
-use crate::v1::{Errand, ErrandKind, Pipeline, RunErrandResponse};
+use crate::v1::{Errand, ErrandKind, ErrandResult, Pipeline, RunErrandResponse};
 
 /// A worker may be starting, or have yet to find a new leader.
 const SECONDS_TO_FIND_A_WORKER: u32 = 6;
@@ -22,7 +23,36 @@ pub(super) struct Errands<'a> {
 impl Errands<'_> {
     /// Waits without limit. Returns what went wrong, and the offset of the result.
     pub async fn run(self, task: &str, kind: ErrandKind, offset: u64) -> Result<(Findings, u64)> {
-        self.watch(task, kind, offset, |_| {}).await
+        let (findings, result) =
+            self.watch(Errand { offset, ..self.errand(task, kind) }, |_| {}).await?;
+        Ok((findings, result.offset))
+    }
+
+    /// Runs a long one, unless its task is paused or has no worker, and tells `progress` how far it
+    /// has got. Returns what went wrong, and the rest of the result.
+    pub async fn follow(
+        self,
+        errand: Errand,
+        mut progress: impl FnMut(ErrandResult),
+    ) -> Result<(Findings, ErrandResult)> {
+        let (task, mut result) = (errand.task.clone(), ErrandResult::default());
+        let paused = paused_finding(self.pipeline, &task);
+        if !paused.is_empty() {
+            return Ok((paused, result));
+        }
+        let watch = |now: RunErrandResponse| now.progress.into_iter().for_each(&mut progress);
+        let run = async {
+            let findings;
+            (findings, result) = self.watch(errand, watch).await?;
+            Ok(findings)
+        };
+        let findings = self.if_attended(&task, run).await?;
+        Ok((findings, result))
+    }
+
+    pub fn errand(self, task: &str, kind: ErrandKind) -> Errand {
+        let (pipeline, kind) = (Some(self.pipeline.clone()), kind.into());
+        Errand { pipeline, task: task.to_owned(), kind, ..Errand::default() }
     }
 
     /// Runs a check or a clean-up. That it got no answer is one more finding.
@@ -34,7 +64,7 @@ impl Errands<'_> {
         };
         let visit = async {
             tokio::select! {
-                ended = self.watch(task, kind, 0, note) => Ok(ended?.0),
+                ended = self.watch(self.errand(task, kind), note) => Ok(ended?.0),
                 _ = unattended.wait_for(|seconds| *seconds >= SECONDS_TO_FIND_A_WORKER) => {
                     Ok(Finding::new(task, no_worker(self.pipeline, task)).into())
                 }
@@ -66,16 +96,14 @@ impl Errands<'_> {
 
     async fn watch(
         self,
-        task: &str,
-        kind: ErrandKind,
-        offset: u64,
+        errand: Errand,
         watch: impl FnMut(RunErrandResponse),
-    ) -> Result<(Findings, u64)> {
-        let (pipeline, kind) = (Some(self.pipeline.clone()), kind.into());
-        let errand = Errand { pipeline, task: task.to_owned(), kind, offset, ..Errand::default() };
-        let result = self.client.watch_errand(errand, watch).await?;
-        let findings = result.problems.into_iter().map(|problem| Finding::of(task, problem));
-        Ok((Findings(findings.collect()), result.offset))
+    ) -> Result<(Findings, ErrandResult)> {
+        let task = errand.task.clone();
+        let mut result = self.client.watch_errand(errand, watch).await?;
+        let findings =
+            result.problems.drain(..).map(|problem| Finding::of(&task, problem)).collect();
+        Ok((Findings(findings), result))
     }
 
     /// Only the leader answers, so time without one does not count.

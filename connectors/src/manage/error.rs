@@ -29,7 +29,7 @@ pub enum Error {
     /// The findings say where each task that was waited for stands.
     #[error("{what} within {}:\n{findings}", format_duration(*.after))]
     TimedOut { what: &'static str, after: Duration, findings: Findings },
-    /// What was to be removed is still there, paused.
+    /// What was to be removed is still there, paused, and cannot be resumed.
     #[error("the clean-up failed:\n{0}")]
     NotCleanedUp(Findings),
 }

@@ -4,6 +4,7 @@
 //! may neither reach the databases nor have their passwords. Any of them may be cancelled and run
 //! again. Nothing here prints, and nothing that it returns holds a password.
 
+mod address;
 mod apply;
 mod audit;
 mod check;

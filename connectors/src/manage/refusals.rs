@@ -7,6 +7,7 @@ use tokio::time::timeout;
 
 use super::definition::{is_webhook, keeps_tables};
 use super::errand::Errands;
+use super::remove;
 use super::running::{await_revision, explain, paused_finding, see_running};
 use super::status::record_at;
 use super::stored::{Stored, sink_mut};
@@ -98,6 +99,7 @@ async fn get_past(client: &Client, stored: &Stored, sink: &str, offset: u64) -> 
 /// Lets a sink apply the destructive transaction at which it is stopped, and resumes it. Returns the
 /// offset, and the reason if the sink does not run then.
 pub async fn allow_destructive(client: &Client, name: &str, sink: &str) -> Result<(u64, Findings)> {
+    remove::check_not_begun(client, name, Some(sink)).await?;
     let stored = Stored::get(client, name).await?;
     if !stored.sink(sink)?.stop_at_destructive {
         let message = format!("sink {sink:?} is not set to stop at destructive changes");

@@ -1,9 +1,12 @@
 //! Removing a pipeline or a sink: pause, clean up, and only then forget.
+//!
+//! Nothing tells how far a clean-up got that failed or was cut off. So a removal first leaves a mark,
+//! and what has one is never resumed. The mark is a producer of the task's own, which goes with it.
 
 use std::time::Duration;
 
-use forebay_client::Client;
-use forebay_client::proto::pipeline::SOURCE_TASK;
+use forebay_client::proto::pipeline::{SOURCE_TASK, task_prefix};
+use forebay_client::{Client, Reason};
 use futures::future::try_join_all;
 
 use super::definition::shown_url;
@@ -24,6 +27,7 @@ pub async fn remove(
 ) -> Result<Findings> {
     let Stored { pipeline, .. } =
         Stored::edit(client, name, |pipeline, _| set_paused(pipeline, None, true)).await?;
+    mark(client, &pipeline, SOURCE_TASK).await?;
     let tasks: Vec<_> = pipeline.tasks().map(str::to_owned).collect();
     let left_behind = clean_up(client, &pipeline, &tasks, force, patience).await?;
     client.delete_pipeline(name).await?;
@@ -59,7 +63,45 @@ pub(super) async fn retire_sinks(
         sinks.iter().try_for_each(|sink| set_paused(pipeline, Some(sink), true))
     };
     let Stored { pipeline, .. } = Stored::edit(client, name, pause).await?;
+    for sink in sinks {
+        mark(client, &pipeline, sink).await?;
+    }
     clean_up(client, &pipeline, sinks, care.force, care.patience).await
+}
+
+/// Fails if the removal of this sink has begun, or with none that of the pipeline.
+pub(super) async fn check_not_begun(client: &Client, name: &str, sink: Option<&str>) -> Result<()> {
+    let stored = Stored::get(client, name).await?;
+    let (task, what, command) = match sink {
+        Some(sink) => {
+            stored.sink(sink)?;
+            (sink, format!("sink {sink:?}"), format!("sink rm {name} {sink}"))
+        }
+        None => (SOURCE_TASK, format!("pipeline {name:?}"), format!("pipeline rm {name}")),
+    };
+    match client.producer_info(&mark_name(&stored.pipeline, task)).await {
+        Err(error) if error.reason() == Some(Reason::ProducerNotFound) => Ok(()),
+        Err(error) => Err(error.into()),
+        Ok(_) => Err(Error::Inapplicable(format!(
+            "the removal of {what} has begun, so it may lack what it needs to run; finish that with \
+             `forebay {command}`"
+        ))),
+    }
+}
+
+/// The source's mark stands for the whole pipeline.
+async fn mark(client: &Client, pipeline: &Pipeline, task: &str) -> Result<()> {
+    match client.open_producer(&mark_name(pipeline, task)).await {
+        // A removal must work at the limit of producers too, since it makes room.
+        Err(error) if error.reason() != Some(Reason::LimitExceeded) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// It has the task's id, so that one which is made too late cannot stop a new task of the same name.
+fn mark_name(pipeline: &Pipeline, task: &str) -> String {
+    let id = pipeline.task_id(task).unwrap_or_default();
+    format!("{}removal-{id}", task_prefix(&pipeline.name, task))
 }
 
 /// Every task gets its turn whatever becomes of the others: above all the source, since a paused one

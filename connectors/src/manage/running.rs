@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::errand::Errands;
+use super::remove;
 use super::stored::{Stored, sink_mut};
 use super::{Error, Finding, Findings, Result};
 use crate::v1::{ErrandKind, Pipeline, TaskReport, TaskState};
@@ -39,6 +40,7 @@ pub async fn pause(
 
 /// Undoes [`pause`], and has tasks that failed try again at once. Returns those that do not run.
 pub async fn resume(client: &Client, name: &str, sink: Option<&str>) -> Result<Findings> {
+    remove::check_not_begun(client, name, sink).await?;
     let stored = Stored::edit(client, name, |it, _| set_paused(it, sink, false)).await?;
     see_running(client, &stored, &tasks_of(&stored.pipeline, sink)).await
 }
@@ -200,7 +202,12 @@ pub(super) async fn await_revision(client: &Client, stored: &Stored, task: &str)
 
 /// Where the tasks stand now. It always has a problem for each.
 pub(super) async fn explain(client: &Client, name: &str, tasks: &[impl AsRef<str>]) -> Findings {
-    let now = timeout(EXPLANATION_TIMEOUT, Stored::get(client, name)).await;
+    let look = async {
+        let mut now = Stored::get(client, name).await?;
+        now.warn_of_paused_groups(&client.groups(name).await?);
+        Ok::<_, Error>(now)
+    };
+    let now = timeout(EXPLANATION_TIMEOUT, look).await;
     let explain = |task: &str| match &now {
         Ok(Ok(now)) => now.explain(task),
         Ok(Err(error)) => Finding::new(task, error).into(),

@@ -73,12 +73,13 @@ pub async fn list(client: &Client) -> Result<Vec<Status>> {
     Ok(all)
 }
 
-async fn status_of(client: &Client, stored: Stored) -> Result<Status> {
+async fn status_of(client: &Client, mut stored: Stored) -> Result<Status> {
+    let groups = client.groups(&stored.pipeline.name).await?;
+    stored.warn_of_paused_groups(&groups);
     let Stored { mut pipeline, revision, tasks: statuses } = stored;
     for endpoint in pipeline.sinks.iter_mut().filter_map(|sink| sink.endpoint.as_mut()) {
         endpoint.url = shown_url(&endpoint.url);
     }
-    let groups = client.groups(&pipeline.name).await?;
     let stream = client.stream(&pipeline.name).await?;
     let mut tasks = Vec::new();
     for TaskStatus { task: name, worker, standbys, report } in statuses {

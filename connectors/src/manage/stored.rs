@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use forebay_client::{Client, Reason};
+use forebay_client::proto::pipeline::SOURCE_TASK;
+use forebay_client::{Client, GroupInfo, Reason};
 use tokio::time::sleep;
 
 use super::{Error, Finding, Findings, Result};
@@ -84,6 +85,19 @@ impl Stored {
 
     pub fn sink(&self, name: &str) -> Result<&Sink> {
         self.pipeline.sink(name).ok_or_else(|| no_such_sink(&self.pipeline, name))
+    }
+
+    /// A sink whose group is paused runs and gets nothing, which its own report cannot tell.
+    pub fn warn_of_paused_groups(&mut self, groups: &[GroupInfo]) {
+        let name = &self.pipeline.name;
+        for TaskStatus { task, report, .. } in &mut self.tasks {
+            let group = groups.iter().find(|group| task != SOURCE_TASK && group.name == *task);
+            if group.and_then(|group| group.config.as_ref()).is_some_and(|config| config.paused()) {
+                let warning =
+                    format!("its group is paused; run `forebay group resume {name} {task}`");
+                report.get_or_insert_default().warnings.push(warning);
+            }
+        }
     }
 
     /// Where a task stands, for someone who has waited for it in vain.

@@ -4,11 +4,10 @@ use forebay_client::Client;
 
 use super::definition::keeps_tables;
 use super::errand::Errands;
-use super::running::paused_finding;
 use super::stored::Stored;
-use super::{Error, Finding, Findings, Result};
+use super::{Error, Findings, Result};
 use crate::registry;
-use crate::v1::{Errand, ErrandKind, Pipeline, RunErrandResponse, Verification, VerifyRequest};
+use crate::v1::{Errand, ErrandKind, ErrandResult, Pipeline, Verification, VerifyRequest};
 
 /// What was found about one sink.
 #[derive(Clone, Debug)]
@@ -40,10 +39,15 @@ pub async fn verify(
     if let Some(why) = registry::why_not_verifiable(&stored.pipeline) {
         return Err(Error::Inapplicable(format!("{why}, so there is nothing to compare with")));
     }
-    let mut verified = Vec::new();
+    let (errands, mut verified) = (Errands { client, pipeline: &stored.pipeline }, Vec::new());
     for sink in choose(&stored, sinks)? {
-        let progress = |verification: &Verification| progress(sink, verification);
-        verified.push(verify_sink(client, &stored.pipeline, sink, request, progress).await?);
+        let errand =
+            Errand { verify: Some(request.clone()), ..errands.errand(sink, ErrandKind::Verify) };
+        let progress =
+            |now: ErrandResult| now.verification.iter().for_each(|it| progress(sink, it));
+        let (findings, result) = errands.follow(errand, progress).await?;
+        let verification = result.verification.unwrap_or_default();
+        verified.push(Verified { sink: sink.to_owned(), verification, findings });
     }
     Ok(verified)
 }
@@ -71,34 +75,4 @@ fn choose<'a>(stored: &'a Stored, names: &[String]) -> Result<Vec<&'a str>> {
         )));
     }
     Ok(chosen)
-}
-
-async fn verify_sink(
-    client: &Client,
-    pipeline: &Pipeline,
-    sink: &str,
-    request: &VerifyRequest,
-    mut progress: impl FnMut(&Verification),
-) -> Result<Verified> {
-    let mut verification = Verification::default();
-    let mut findings = paused_finding(pipeline, sink);
-    if findings.is_empty() {
-        let errand = Errand {
-            pipeline: Some(pipeline.clone()),
-            task: sink.to_owned(),
-            kind: ErrandKind::Verify.into(),
-            verify: Some(request.clone()),
-            ..Errand::default()
-        };
-        let watch = |now: RunErrandResponse| {
-            now.progress.and_then(|it| it.verification).iter().for_each(&mut progress);
-        };
-        let run = async {
-            let result = client.watch_errand(errand, watch).await?;
-            verification = result.verification.unwrap_or_default();
-            Ok(Findings(result.problems.into_iter().map(|it| Finding::of(sink, it)).collect()))
-        };
-        findings = Errands { client, pipeline }.if_attended(sink, run).await?;
-    }
-    Ok(Verified { sink: sink.to_owned(), verification, findings })
 }

@@ -165,7 +165,7 @@ pub(super) async fn run(task: &Context, progress: &Progress) -> Result<ErrandRes
 async fn audit(task: &Context, progress: &Progress) -> Result<Ledger> {
     let endpoint = task.pipeline.endpoint(&task.name).cloned().unwrap_or_default();
     let source = registry::source(&task.pipeline, Endpoint::resolve(&endpoint).await?)?;
-    let history = history(&*source)?;
+    let history = registry::history(&task.pipeline, &*source)?;
     let (client, pipeline) = (task.client(), task.pipeline.name.clone());
     let options = ProducerOptions::named(task.own_name(PRODUCER));
     let producer = task.take_over(async { Ok(client.producer(options).await?) }).await?;
@@ -242,15 +242,7 @@ pub(super) async fn check_rewind(
 ) -> Result<()> {
     let rewind = pipeline.source.as_ref().and_then(|it| it.rewind.as_ref());
     let rewind = rewind.ok_or_else(|| Error::stop("the definition has no rewind to check"))?;
-    let (history, captured) = (history(source)?, Captured::read(client, &pipeline.name).await?);
+    let history = registry::history(pipeline, source)?;
+    let captured = Captured::read(client, &pipeline.name).await?;
     history.check_rewind(&captured, &rewind.position).await
-}
-
-pub(crate) fn history(source: &dyn Source) -> Result<&dyn History> {
-    source.history().ok_or_else(|| {
-        Error::stop(
-            "only a MySQL or MariaDB source can read its log again; use `forebay verify` to check \
-             the targets, and `forebay pipeline recopy` to mend them",
-        )
-    })
 }

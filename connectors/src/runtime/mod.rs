@@ -17,7 +17,6 @@ mod worker;
 use forebay_client::Reason;
 
 pub use self::audit::Ledger;
-pub(crate) use self::audit::history;
 pub use self::report::Reporter;
 pub use self::sink::parking::parked_from;
 pub(crate) use self::sink::parking::{PARKED_STREAM, REPLAYED_GROUP};

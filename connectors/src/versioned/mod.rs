@@ -26,13 +26,13 @@ mod timeline;
 mod versions;
 mod writer;
 
-pub(crate) use self::query::{QueryError, Reader};
+use self::query::{QueryError, Reader};
 pub(crate) use self::serve::Queries;
 pub(crate) use self::sink::new;
 
 /// What runs beside a mirror's sink works with.
 #[derive(Clone)]
-pub struct Mirror {
-    pub(crate) reader: Reader,
-    pub(crate) export: Option<export::Schedule>,
+pub(crate) struct Mirror {
+    reader: Reader,
+    export: Option<export::Schedule>,
 }

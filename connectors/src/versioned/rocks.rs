@@ -12,7 +12,7 @@ use rocksdb::{
 
 use super::keys;
 use super::store::{Batch, Cursor, Durability, Edit, Keys, Pair, Store};
-use crate::{Error, Result};
+use crate::{Error, Result, disk};
 
 const MIB: usize = 1024 * 1024;
 /// Tests get the least that RocksDB takes, so that they read from files too.
@@ -39,10 +39,7 @@ impl Rocks {
 
     /// Whether a store could be made there. It leaves nothing behind.
     pub fn check(path: &Path) -> Result<()> {
-        let nearest = path.ancestors().find(|path| path.exists()).unwrap_or(path);
-        let probe = nearest.join(format!(".forebay-check-{}", uuid::Uuid::new_v4().simple()));
-        let probed = fs::create_dir(&probe).and_then(|()| fs::remove_dir(&probe));
-        probed.map_err(|error| unusable(path, &error))
+        disk::probe(path).map_err(|error| unusable(path, &error))
     }
 
     pub fn destroy(path: &Path) -> Result<()> {

@@ -58,13 +58,8 @@ struct MirrorSink {
 impl Sink for MirrorSink {
     async fn check(&self) -> Result<Vec<Problem>> {
         let path = self.path.clone();
-        Ok(blocking(move || Rocks::check(&path))
-            .await
-            .flatten()
-            .err()
-            .into_iter()
-            .map(Problem::from)
-            .collect())
+        let checked = blocking(move || Rocks::check(&path)).await.flatten();
+        Ok(checked.err().into_iter().map(Problem::from).collect())
     }
 
     /// The store's lock shuts out any other process, and each has the same stream to write anyway.

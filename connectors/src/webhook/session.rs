@@ -13,7 +13,6 @@ use super::receiver::{Receiver, Verdict};
 use super::settings::Settings;
 use crate::runtime::Reporter;
 use crate::sink::{Delivery, Holder, Identity, Notebook, OpenBatch, Progress, Session};
-use crate::sql_sink::is_row;
 use crate::{Error, ErrorKind, Result, format};
 
 const PARKED_WARNING: &str = "parked";
@@ -141,7 +140,7 @@ impl WebhookSession {
             self.writer.write(delivery, &mut text)?;
         }
         if !text.is_empty() {
-            let (offset, is_row) = (delivery.offset, is_row(delivery));
+            let (offset, is_row) = (delivery.offset, delivery.is_row());
             let lines = memchr::memchr_iter(b'\n', &text).count();
             let entry = Entry { place, offset, text, lines, is_row, ends_transaction: false };
             self.queue.entries.push_back(entry);

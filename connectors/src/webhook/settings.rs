@@ -59,7 +59,7 @@ impl Settings {
             headers_env: options.take("headers_env", variable)?,
             headers_file: options.take("headers_file", full_path)?,
             format: Format::from_options(&mut options)?,
-            is_array: options.take("body", either("lines", "array"))?.unwrap_or(false),
+            is_array: options.one_of("body", &[("lines", false), ("array", true)])?,
             limits: Limits {
                 lines: options.take("batch_events", events)?.unwrap_or(500),
                 bytes: options.take("batch_bytes", bytes)?.unwrap_or(1024 * 1024),
@@ -68,7 +68,7 @@ impl Settings {
             max_retry_wait: options
                 .take("max_retry_wait", time)?
                 .unwrap_or(Duration::from_secs(600)),
-            parks: options.take("on_refusal", either("stop", "park"))?.unwrap_or(false),
+            parks: options.one_of("on_refusal", &[("stop", false), ("park", true)])?,
         };
         options.finish().map(|()| settings)
     }
@@ -89,14 +89,6 @@ fn parse_url(text: &str) -> Result<Url> {
         Ok(url) => return Ok(url),
     };
     Err(Error::stop(format!("the URL {fault}")))
-}
-
-/// True for the second.
-fn either(first: &str, second: &str) -> impl FnOnce(&str) -> Result<bool, String> {
-    move |given| match given {
-        _ if given == first || given == second => Ok(given == second),
-        _ => Err(format!("use {first} or {second}")),
-    }
 }
 
 fn full_path(text: &str) -> Result<String, &'static str> {

@@ -13,6 +13,7 @@ use super::rows::{Reader, Side};
 use super::settings::Config;
 use super::wrapper::{self, Field};
 use crate::debezium::event::{Event, Shape, parse};
+use crate::table::subject;
 use crate::v1::origin::Engine;
 use crate::v1::value::Kind;
 use crate::v1::{Change, DebeziumOrigin, Operation, Origin, Row, TableName, Value};
@@ -98,6 +99,17 @@ impl<'a> Converter<'a> {
         if !config.selection.has_table(name)
             || (operation == Operation::CopiedRow && !config.takes_snapshot)
         {
+            return Ok(());
+        }
+        // Nothing names a column of it yet, and no row of it has been passed on that could be removed.
+        if operation == Operation::Truncate
+            && envelope.schema.is_none()
+            && !self.tables.contains_key(subject)
+            && config.key(name)?.is_empty()
+        {
+            out.warnings.push(format!(
+                "table {subject}: a truncate came before its first row, and is not passed on"
+            ));
             return Ok(());
         }
         let (fields, is_settled) = self.fields(subject, envelope)?;
@@ -295,10 +307,6 @@ pub(super) fn join_key_change(delete: &mut Converted, insert: &mut Converted) ->
         new.set_operation(Operation::Update);
     }
     true
-}
-
-fn subject(name: &TableName) -> String {
-    format!("{}.{}", name.namespace, name.name)
 }
 
 fn change(operation: Operation, source: &Provenance, offset: u64, event: Bytes) -> Change {

@@ -23,12 +23,10 @@ mod tests;
 mod types;
 mod wrapper;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+use forebay_client::proto::pipeline::check_name;
 use forebay_client::{Client, Reason};
 
 use self::session::Session;
@@ -37,12 +35,7 @@ use crate::runtime::unless;
 use crate::source::problems::Problems;
 use crate::source::{Capture, Settings, Source};
 use crate::v1::Problem;
-use crate::verify::Inspector;
-use crate::{Endpoint, Error, Result, Table};
-
-/// Why nothing can be copied or verified.
-pub(crate) const NO_TABLES: &str =
-    "a debezium:// source has only Debezium's events, and cannot read the tables themselves";
+use crate::{Endpoint, Result};
 
 pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Source>> {
     Ok(Box::new(DebeziumSource(Config::parse(endpoint, settings)?)))
@@ -64,10 +57,20 @@ impl Source for DebeziumSource {
                 "there is no stream {name:?} yet; have Debezium post to /v1/debezium/{name}"
             ));
         }
+        if check_name("pipeline", name).is_ok()
+            && unless(Reason::PipelineNotFound, client.pipeline(name).await)?.is_some()
+        {
+            let fault = format!(
+                "stream {name:?} is a pipeline's, and has no events of Debezium's; add a sink to that \
+                 pipeline, or name the stream that Debezium posts to"
+            );
+            problems.error(fault, "");
+        }
         match start_at {
             Some(offset) if is_new && !kept.contains(offset) => {
                 let (start, end) = kept.into_inner();
-                problems.error(format!("{name:?} has no offset {offset}; start at {start} to {end}"), "");
+                let fault = format!("{name:?} has no offset {offset}; start at {start} to {end}");
+                problems.error(fault, "");
             }
             None if is_new && *kept.start() > 0 => problems.warning(format!(
                 "{name:?} no longer has its events before offset {}; for the rows that they brought, \
@@ -102,13 +105,5 @@ impl Source for DebeziumSource {
             "a group that keeps its events; remove it with `forebay group rm {stream} {group}`"
         );
         Problem { message, ..Problem::default() }
-    }
-
-    fn captured(&self, _: &BTreeMap<String, Bytes>) -> Result<Vec<Arc<Table>>> {
-        Err(Error::stop(NO_TABLES))
-    }
-
-    async fn inspect(&self) -> Result<Box<dyn Inspector>> {
-        Err(Error::stop(NO_TABLES))
     }
 }

@@ -172,7 +172,8 @@ impl<'a> Session<'a> {
         };
         Error::stop(format!(
             "the event at offset {offset} of {stream:?}: {cause} (`forebay group seek {stream} \
-             {group}` moves past it{also})"
+             {group} --to {}` moves past it{also})",
+            offset + 1
         ))
     }
 
@@ -228,7 +229,8 @@ impl<'a> Session<'a> {
         let warning = || {
             let stream = &self.config.stream;
             format!(
-                "events of unknown shape were skipped ({skipped}), the last at offset {last_skipped} of {stream:?}"
+                "events of unknown shape were skipped ({skipped}), the last at offset \
+                 {last_skipped} of {stream:?}"
             )
         };
         reporter.warn("skipped", (skipped > 0).then(warning));
@@ -255,7 +257,7 @@ async fn resume(config: &Config, capture: &Capture) -> Result<(Position, Consume
     let lost = |fault: String| {
         Error::stop(format!(
             "{fault}, so changes may be missing; say where to go on with `forebay group seek {name} \
-             {group}`, and have Debezium take a new snapshot"
+             {group} --to OFFSET`, and have Debezium take a new snapshot"
         ))
     };
     // A seek from before a forced recovery is no answer to it.

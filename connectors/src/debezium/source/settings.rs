@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::selection::any_matches;
 use crate::source::Settings;
+use crate::table::subject;
 use crate::v1::TableName;
 use crate::{Endpoint, Error, Result, Selection, url};
 
@@ -58,10 +59,7 @@ impl Config {
             "" => Err("it is empty"),
             _ => Ok(text.to_owned()),
         })?;
-        let skips_unknown = options.take("unknown_events", |rule| match rule {
-            "stop" | "skip" => Ok(rule == "skip"),
-            _ => Err("use stop or skip"),
-        })?;
+        let skips_unknown = options.one_of("unknown_events", &[("stop", false), ("skip", true)])?;
         let dropped = |list: &str| Ok::<_, Error>(items(list).map(Pattern::new).collect());
         let config = Self {
             stream,
@@ -69,7 +67,7 @@ impl Config {
             selection: settings.selection,
             takes_snapshot: settings.copy,
             start_at,
-            skips_unknown: skips_unknown.unwrap_or(false),
+            skips_unknown,
             keys: settings
                 .keys
                 .into_iter()
@@ -92,7 +90,7 @@ impl Config {
             |pattern| any_matches(std::slice::from_ref(pattern), &[&table.namespace, &table.name]);
         let found = self.keys.iter().find(|(pattern, _)| names(pattern));
         found.map(|(_, columns)| columns.as_slice()).ok_or_else(|| {
-            let name = format!("{}.{}", table.namespace, table.name);
+            let name = subject(table);
             Error::stop(format!(
                 "no key is given for it, and Debezium's events do not tell one; add \"{name}=COLUMN\" \
                  to the source's keys (--key), or \"{name}=\" if it has none, or exclude the table"

@@ -82,6 +82,14 @@ fn run(config: &Config, events: &[String]) -> Result<Vec<String>> {
 }
 
 #[test]
+fn a_truncate_is_passed_on_once_anything_names_a_column() {
+    let truncate = bare("t", 1, "null", "null");
+    let events = [truncate.clone(), bare("c", 2, "null", r#"{"id":1}"#), truncate];
+    assert_eq!(run(&config(&[], &[]), &events).unwrap(), ["Insert (id=1)", "Truncate 1:id bigint"]);
+    assert_eq!(run(&config(&["id"], &[]), &events[..1]).unwrap(), ["Truncate 1:id text"]);
+}
+
+#[test]
 fn bare_columns_come_widen_and_go_and_a_repeat_drops_none() {
     let first = bare("c", 1, "null", r#"{"id":1,"a":null,"secret":1}"#);
     let events = [

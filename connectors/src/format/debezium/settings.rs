@@ -1,7 +1,6 @@
 //! The options of the `debezium` format. Each has the name, the values and the meaning of a setting of
 //! Debezium's, with `_` for its dots.
 
-use crate::format::one_of;
 use crate::{Options, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -41,11 +40,11 @@ impl Settings {
         let times = [("adaptive", Adaptive), ("isostring", Iso), ("connect", Connect)];
         let intervals = [("numeric", false), ("string", true)];
         Ok(Self {
-            has_schemas: one_of(options, "schemas_enable", &switch)?,
-            decimals: one_of(options, "decimal_handling_mode", &decimals)?,
-            times: one_of(options, "time_precision_mode", &times)?,
-            has_text_intervals: one_of(options, "interval_handling_mode", &intervals)?,
-            includes_unknown: one_of(options, "include_unknown_datatypes", &switch)?,
+            has_schemas: options.one_of("schemas_enable", &switch)?,
+            decimals: options.one_of("decimal_handling_mode", &decimals)?,
+            times: options.one_of("time_precision_mode", &times)?,
+            has_text_intervals: options.one_of("interval_handling_mode", &intervals)?,
+            includes_unknown: options.one_of("include_unknown_datatypes", &switch)?,
             skipped_operations: options.take("skipped_operations", operations)?.unwrap_or_default(),
             topic_prefix: options.take("topic_prefix", |prefix| match prefix {
                 "" => Err("it is empty"),

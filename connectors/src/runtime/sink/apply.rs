@@ -87,6 +87,11 @@ impl<'a> Applier<'a> {
         }
     }
 
+    /// The group's, when this session took it.
+    pub fn seek_count(&self) -> u64 {
+        self.progress.seek_count
+    }
+
     /// Whether the next session would park what this one was refused.
     pub fn has_batch_to_park(&self) -> bool {
         let batch = self.session.open_batch();

@@ -1,10 +1,11 @@
 //! One run of a sink.
 //!
 //! `resume` decides where it starts, or for a mirror `rebuild`. `feed` reads and decodes batches while
-//! `apply` writes the one before, less what `parking` diverts. During a repair, `tolerance` gets it
-//! past drift.
+//! `apply` writes the one before, less what `parking` diverts by its `backlog`, until a `replay`. During
+//! a repair, `tolerance` gets it past drift.
 
 mod apply;
+mod backlog;
 mod destructive;
 mod feed;
 pub(super) mod parking;
@@ -36,6 +37,8 @@ enum Ended {
     Again {
         commit_at: Option<u64>,
     },
+    /// A seek has moved the group, and another session should go on from there.
+    Moved,
 }
 
 impl<E: Into<Error>> From<E> for Ended {
@@ -61,6 +64,15 @@ pub(super) async fn run(
                 {
                     Err(Ended::Again { commit_at: None })
                 }
+                // A seek shuts the holder out, but it was asked for, and is no failure of the task.
+                Err(Ended::Failed(error)) if error.is_fenced() => {
+                    let seek_count = applier.seek_count();
+                    drop(applier);
+                    match task.client().group(&task.pipeline.name, &spec.name).await {
+                        Ok(group) if group.seek_count > seek_count => Err(Ended::Moved),
+                        _ => Err(error.into()),
+                    }
+                }
                 ended => ended,
             }
         };
@@ -73,6 +85,7 @@ pub(super) async fn run(
             }
             Err(Ended::Failed(error)) => return Err(error),
             Err(Ended::Again { commit_at: offset }) => commit_at = offset,
+            Err(Ended::Moved) => (commit_at, tolerance) = (None, Tolerance::default()),
         }
     }
 }

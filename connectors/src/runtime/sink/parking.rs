@@ -10,9 +10,8 @@
 //! The stream is written before the target commits. So after a crash it may be ahead of the target,
 //! and a change that it has already is only skipped.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use forebay_client::{
     Commit, Event, GroupConfig, Place, Producer, ProducerOptions, ReadOptions, Reader, Reason,
@@ -20,13 +19,13 @@ use forebay_client::{
 };
 use futures::TryStreamExt;
 use prost::Message;
-use xxhash_rust::xxh3::xxh3_128;
 
+use super::backlog::Backlog;
 use crate::runtime::task::Context;
 use crate::runtime::unless;
 use crate::sink::{Delivery, OpenBatch};
 use crate::v1::Operation;
-use crate::{Error, Result, Table, Tables, v1};
+use crate::{Error, Result, Tables, v1};
 
 pub(crate) const PARKED_STREAM: &str = "parked";
 /// It keeps what is not replayed, and lets the rest go.
@@ -46,7 +45,8 @@ pub(super) struct Parking<'a> {
     asked_batch: Option<OpenBatch>,
     is_for_batches: bool,
     tables: Tables,
-    ledger: Ledger,
+    backlog: Backlog,
+    sent_schemas: HashSet<String>,
     end_offset: u64,
 }
 
@@ -76,7 +76,8 @@ impl<'a> Parking<'a> {
             asked_batch: None,
             is_for_batches: false,
             tables: Tables::new(task.client().clone(), &task.pipeline.name),
-            ledger: Ledger::default(),
+            backlog: Backlog::default(),
+            sent_schemas: HashSet::new(),
             end_offset: 0,
         }
     }
@@ -112,12 +113,12 @@ impl<'a> Parking<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ledger.offsets.is_empty()
+        self.backlog.count() == 0
     }
 
     /// Whether all that is parked has been made void, so that a replay would only let it go.
     pub fn is_spent(&self) -> bool {
-        !self.is_empty() && self.ledger.tables.is_empty()
+        !self.is_empty() && self.backlog.waiting() == 0
     }
 
     /// Returns those that go to the target.
@@ -128,15 +129,15 @@ impl<'a> Parking<'a> {
         let mut passed = Vec::with_capacity(deliveries.len());
         for delivery in deliveries {
             let follows = match self.is_for_batches {
-                true => self.ledger.holds_up(&delivery),
-                false => self.ledger.concerns(&delivery),
+                true => self.backlog.holds_up(&delivery),
+                false => self.backlog.concerns(&delivery),
             };
-            let is_there = self.ledger.offsets.contains(&delivery.offset);
+            let is_there = self.backlog.has(delivery.offset);
             let is_new = !is_there && (follows || self.is_asked(&delivery));
             if is_new {
                 self.add(&delivery).await?;
             }
-            if !((self.is_for_batches || is_row(&delivery)) && (is_there || is_new)) {
+            if !((self.is_for_batches || delivery.is_row()) && (is_there || is_new)) {
                 passed.push(delivery);
             }
         }
@@ -146,7 +147,7 @@ impl<'a> Parking<'a> {
     fn is_asked(&self, delivery: &Delivery) -> bool {
         let has_it = |batch: &OpenBatch| {
             batch.offsets.contains(&delivery.offset)
-                && (is_row(delivery) || batch.first_row.is_none())
+                && (delivery.is_row() || batch.first_row.is_none())
         };
         (self.asked.contains(&delivery.offset) && (self.is_for_batches || can_park(delivery)))
             || self.asked_batch.as_ref().is_some_and(has_it)
@@ -156,7 +157,7 @@ impl<'a> Parking<'a> {
         if let Some(transaction) = self.uncommitted.take() {
             let ack = transaction.commit().await?.await?;
             self.end_offset = ack.offsets(&self.stream).map_or(self.end_offset, |it| it.end);
-            self.task.reporter.parked(self.ledger.waiting());
+            self.task.reporter.parked(self.backlog.waiting());
         }
         Ok(())
     }
@@ -197,17 +198,18 @@ impl<'a> Parking<'a> {
                 .seek_group(&self.stream, REPLAYED_GROUP, Place::Offset(reader.next_offset()))
                 .await?;
         }
-        self.ledger = Ledger::default();
+        self.backlog = Backlog::default();
+        self.sent_schemas.clear();
         while let Some((_, delivery)) = self.next(&mut reader).await? {
             self.note(&delivery);
         }
-        self.task.reporter.parked(self.ledger.waiting());
+        self.task.reporter.parked(self.backlog.waiting());
         Ok(())
     }
 
     async fn add(&mut self, delivery: &Delivery) -> Result<()> {
         let Some(producer) = &self.producer else { return Ok(()) };
-        if is_row(delivery) && self.ledger.offsets.len() >= MAX_PARKED {
+        if delivery.is_row() && self.backlog.count() >= MAX_PARKED {
             return Err(delivery.refused(format_args!(
                 "it follows a parked change, and {MAX_PARKED} are parked, which is the limit; mend \
                  the target and run `forebay sink replay`"
@@ -215,7 +217,7 @@ impl<'a> Parking<'a> {
         }
         // With their schemas, the changes can be read like those of the pipeline's stream.
         for table in delivery.table.iter().chain(&delivery.previous) {
-            if self.ledger.sent_schemas.insert(table.schema_id().to_owned()) {
+            if self.sent_schemas.insert(table.schema_id().to_owned()) {
                 producer.commit(Commit::new().schema(&self.stream, table.to_stored())).await?;
             }
         }
@@ -231,10 +233,10 @@ impl<'a> Parking<'a> {
     }
 
     fn note(&mut self, delivery: &Delivery) {
-        if self.is_for_batches && !is_row(delivery) {
-            self.ledger.note_whole_table(delivery);
+        if self.is_for_batches && !delivery.is_row() {
+            self.backlog.note_whole_table(delivery);
         } else {
-            self.ledger.note(delivery);
+            self.backlog.note(delivery);
         }
     }
 }
@@ -245,112 +247,10 @@ pub fn parked_from(record: &StoredRecord) -> Option<u64> {
     str::from_utf8(&header.value).ok()?.parse().ok()
 }
 
-pub(super) fn is_row(delivery: &Delivery) -> bool {
-    use Operation::{CopiedRow, Delete, Insert, RetractedRow, Update};
-    matches!(delivery.change.operation(), Insert | Update | Delete | CopiedRow | RetractedRow)
-}
-
-/// Whether it leaves nothing of the table's earlier changes.
-pub(super) fn voids_rows(delivery: &Delivery) -> bool {
-    use Operation::{CopyBegin, DropTable, Truncate};
-    matches!(delivery.change.operation(), Truncate | DropTable | CopyBegin)
-}
-
 /// While a table with no key is copied its live changes do not count, but replayed they would.
 fn can_park(delivery: &Delivery) -> bool {
     let is_copied =
         matches!(delivery.change.operation(), Operation::CopiedRow | Operation::RetractedRow);
-    is_row(delivery) && (!is_copied || delivery.table.as_ref().is_some_and(|table| table.has_key()))
-}
-
-/// What is parked and not replayed.
-#[derive(Default)]
-struct Ledger {
-    /// In the pipeline's stream.
-    offsets: HashSet<u64>,
-    /// By table id.
-    tables: HashMap<String, ParkedRows>,
-    sent_schemas: HashSet<String>,
-}
-
-#[derive(Default)]
-struct ParkedRows {
-    count: u64,
-    /// From the hash of a key to the offset of its first parked change.
-    keys: HashMap<u128, u64>,
-    /// What makes a key changed at this offset, so any later row may be one of them.
-    all_after: Option<u64>,
-}
-
-impl Ledger {
-    fn waiting(&self) -> u64 {
-        self.tables.values().map(|rows| rows.count).sum()
-    }
-
-    /// Whether the change bears on one that was parked before it.
-    fn concerns(&self, delivery: &Delivery) -> bool {
-        let Some(table) = &delivery.table else { return false };
-        let Some(rows) = self.tables.get(&table.schema().table_id) else { return false };
-        if !is_row(delivery) {
-            return voids_rows(delivery) || delivery.change.operation() == Operation::SchemaChange;
-        }
-        let firsts = keys(table, delivery).filter_map(|key| rows.keys.get(&key));
-        firsts.chain(&rows.all_after).any(|first| *first < delivery.offset)
-    }
-
-    /// For a sink that sends batches: whether the change must wait for one that was parked before it.
-    fn holds_up(&self, delivery: &Delivery) -> bool {
-        let Some(table) = delivery.table.as_ref().filter(|_| !is_row(delivery)) else {
-            return self.concerns(delivery);
-        };
-        let Some(rows) = self.tables.get(&table.schema().table_id) else { return false };
-        let is_rekeyed =
-            delivery.previous.as_ref().is_some_and(|it| identity(it) != identity(table));
-        let is_earlier = |first: &u64| *first < delivery.offset;
-        rows.all_after.iter().any(is_earlier)
-            || ((voids_rows(delivery) || is_rekeyed) && rows.keys.values().any(is_earlier))
-    }
-
-    fn note_whole_table(&mut self, delivery: &Delivery) {
-        let table_id = delivery.table.as_ref().map(|table| table.schema().table_id.clone());
-        let rows = self.tables.entry(table_id.unwrap_or_default()).or_default();
-        rows.count += 1;
-        rows.all_after.get_or_insert(delivery.offset);
-        self.offsets.insert(delivery.offset);
-    }
-
-    fn note(&mut self, delivery: &Delivery) {
-        let Some(table) = &delivery.table else { return };
-        let table_id = &table.schema().table_id;
-        self.offsets.insert(delivery.offset);
-        if is_row(delivery) {
-            let rows = self.tables.entry(table_id.clone()).or_default();
-            rows.count += 1;
-            for key in keys(table, delivery) {
-                rows.keys.entry(key).or_insert(delivery.offset);
-            }
-        } else if voids_rows(delivery) {
-            self.tables.remove(table_id);
-        } else if delivery.previous.as_ref().map(identity) != Some(identity(table))
-            && let Some(rows) = self.tables.get_mut(table_id)
-        {
-            rows.all_after.get_or_insert(delivery.offset);
-        }
-    }
-}
-
-/// The ids of the columns that tell rows apart.
-fn identity(table: &Arc<Table>) -> Vec<u32> {
-    if table.has_key() {
-        table.key().map(|at| table.columns()[at].id).collect()
-    } else {
-        table.columns().iter().map(|column| column.id).collect()
-    }
-}
-
-fn keys(table: &Table, delivery: &Delivery) -> impl Iterator<Item = u128> {
-    let rows = delivery.change.before.iter().chain(&delivery.change.after);
-    rows.map(|row| {
-        xxh3_128(&if table.has_key() { table.encode_key(row) } else { row.encode_to_vec() })
-    })
+    delivery.is_row()
+        && (!is_copied || delivery.table.as_ref().is_some_and(|table| table.has_key()))
 }

@@ -1,7 +1,8 @@
 //! Writes parked changes to the target, in the shape that their tables have now. A sink that sends
 //! batches gets them as they were.
 
-use super::parking::{Parking, is_row, voids_rows};
+use super::backlog::voids_rows;
+use super::parking::Parking;
 use crate::sink::{Delivery, Progress, Session};
 use crate::v1::user_type::Definition;
 use crate::v1::{Column, Row, UserType, Value, value};
@@ -21,7 +22,7 @@ pub(super) async fn replay(
         && delivery.offset < progress.offset
     {
         end = parked_at + 1;
-        table_changes.extend(Some(delivery).filter(|delivery| !is_row(delivery)));
+        table_changes.extend(Some(delivery).filter(|delivery| !delivery.is_row()));
     }
 
     let mut reader = parking.read(progress.replayed).await?;
@@ -32,7 +33,7 @@ pub(super) async fn replay(
         bytes += prost::Message::encoded_len(&delivery.change);
         if parking.is_for_batches() {
             batch.push(Delivery { is_replay: true, ..delivery });
-        } else if is_row(&delivery) {
+        } else if delivery.is_row() {
             batch.extend(bring_forward(delivery, &table_changes)?);
         }
         if bytes >= BATCH_BYTES && !batch.is_empty() {

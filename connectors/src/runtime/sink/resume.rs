@@ -100,10 +100,10 @@ pub(super) fn decide(
 
 /// For a sink that cannot go on where its target is.
 pub(super) fn stop(group: &GroupInfo, fault: impl std::fmt::Display) -> Error {
-    let (pipeline, sink) = (&group.stream, &group.name);
+    let (pipeline, sink, offset) = (&group.stream, &group.name, group.offset);
     Error::stop(format!(
-        "{fault}; say where to go on with `forebay group seek {pipeline} {sink}`, and if changes \
-         are missing, run `forebay pipeline recopy {pipeline} --sink {sink}`"
+        "{fault}; go on from the group's offset with `forebay group seek {pipeline} {sink} --to \
+         {offset}`, and if changes are missing, run `forebay pipeline recopy {pipeline} --sink {sink}`"
     ))
 }
 
@@ -141,7 +141,10 @@ mod tests {
             (&noted, at("s", 21, 1), Err("past the stream's end")),
         ] {
             match (decide(&group, recorded.as_ref(), stored.as_ref()), expected) {
-                (Err(error), Err(cause)) => assert!(error.to_string().contains(cause), "{error}"),
+                (Err(error), Err(cause)) => {
+                    let message = error.to_string();
+                    assert!(message.contains(cause) && message.contains("--to 10`"), "{message}");
+                }
                 (decided, expected) => assert_eq!(decided.ok(), expected.ok(), "{stored:?}"),
             }
         }

@@ -29,6 +29,7 @@ use self::place::{Draft, Place};
 pub(crate) use self::schedule::Schedule;
 pub use self::types::Types;
 use crate::location::Location;
+use crate::table::subject;
 use crate::v1::as_of::Moment;
 use crate::v1::query_mirror_request::Query;
 use crate::v1::{AsOf, ListTablesQuery, QueryMirrorRequest, QueryMirrorResponse, TableName};
@@ -153,7 +154,7 @@ impl Export {
                 if !listed.unavailable.is_empty() {
                     return Err(Error::stop(format!(
                         "a snapshot would lack {}: {}; export another moment, or only other tables",
-                        names::subject(&table),
+                        subject(&table),
                         listed.unavailable
                     )));
                 }
@@ -202,9 +203,8 @@ impl Export {
             };
             let job = table::Job { export: self, mirror, draft, table, offset };
             let written = job.run(&watch).await;
-            let written = written.map_err(|it| {
-                it.context(format_args!("cannot export {}", names::subject(table)))
-            })?;
+            let written = written
+                .map_err(|it| it.context(format_args!("cannot export {}", subject(table))))?;
             rows_done += written.rows;
             manifest.add(written)?;
         }

@@ -15,10 +15,6 @@ const PARTITION_KEYS: [&str; 2] = ["snapshot", "table"];
 /// A file system takes 255.
 const MAX_FOLDER_BYTES: usize = 220;
 
-pub(super) fn subject(table: &TableName) -> String {
-    format!("{}.{}", table.namespace, table.name)
-}
-
 /// The snapshot as of a time: `20260301T170000Z`, with a fraction if that has one.
 pub(super) fn time(time_us: i64) -> String {
     match Timestamp::from_microsecond(time_us) {

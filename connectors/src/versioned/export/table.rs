@@ -7,6 +7,7 @@ use super::encoder::{Encoder, Part};
 use super::place::Draft;
 use super::{Export, Queryable, manifest, names};
 use crate::blocking::blocking;
+use crate::table::subject;
 use crate::v1::as_of::Moment;
 use crate::v1::query_mirror_request::Query;
 use crate::v1::{AsOf, QueryMirrorRequest, ScanQuery, TableName, TableSchema};
@@ -94,7 +95,7 @@ impl Job<'_> {
     fn request(&self) -> QueryMirrorRequest {
         let as_of = AsOf { moment: Some(Moment::Offset(self.offset)) };
         let scan = Query::Scan(ScanQuery { unordered: true, ..ScanQuery::default() });
-        let (table, namespace) = (names::subject(self.table), self.table.namespace.clone());
+        let (table, namespace) = (subject(self.table), self.table.namespace.clone());
         QueryMirrorRequest { table, namespace, ..self.export.request(Some(as_of), scan) }
     }
 

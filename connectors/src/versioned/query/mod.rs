@@ -61,6 +61,12 @@ impl Reader {
         blocking(work).await?
     }
 
+    /// See [`refusal_if_early`].
+    pub async fn refusal_if_early(&self, time_us: i64) -> Option<QueryError> {
+        let engine = self.engine.borrow().clone()?;
+        blocking(move || refusal_if_early(&engine, time_us)).await.ok()?
+    }
+
     /// The committed offset. It goes down with a rollback.
     pub fn offset(&self) -> watch::Receiver<u64> {
         self.offset.clone()
@@ -141,6 +147,14 @@ pub(super) fn answer(
         }
     }
     Err(Error::transient("the mirror's history kept changing during the query; try again").into())
+}
+
+/// The refusal of a time that is before all that the mirror has. Only a commit from that long ago,
+/// which capture has yet to bring, could change it. Blocks.
+pub(super) fn refusal_if_early(engine: &Engine, time_us: i64) -> Option<QueryError> {
+    let view = engine.view().filter(|view| view.latest.time_us > 0)?;
+    let refusal = resolve(engine, &view, Some(Moment::TimeUs(time_us)), i64::MAX).err();
+    refusal.filter(|refusal| matches!(refusal, QueryError::Unavailable(_)))
 }
 
 fn resolve(

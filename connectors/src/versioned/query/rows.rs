@@ -3,6 +3,7 @@
 use super::page::{Page, SEEK_WORK};
 use super::{Answer, Reading, invalid};
 use crate::Table;
+use crate::error::shorten;
 use crate::v1::{FindQuery, GetQuery, ScanQuery, Value};
 use crate::versioned::keys::{self, BUCKETS, Space};
 use crate::versioned::literal;
@@ -26,6 +27,14 @@ impl Reading<'_> {
         if query.columns.len() != query.values.len() {
             return Err(invalid("give one value for each column"));
         }
+        let is_unknown = |name: &&String| columns.iter().all(|column| column.name != **name);
+        if let Some(name) = query.columns.iter().find(is_unknown) {
+            return Err(super::QueryError::NotFound(format!(
+                "table {table} has no column {:?}, and so no index on it; it has {}",
+                shorten(name, 100),
+                names(&shape.table, 0..columns.len())
+            )));
+        }
         let indexes = self.engine.catalog.read().indexes(shape.table_id()).to_vec();
         let indexes: Vec<_> =
             indexes.iter().filter_map(|it| Some((it, shape.places(&it.column_ids)?))).collect();
@@ -43,9 +52,9 @@ impl Reading<'_> {
             let declared = declared.reduce(|all, next| format!("{all}, {next}"));
             let wanted = query.columns.join(",");
             return Err(super::QueryError::NotFound(format!(
-                "table {table} has no index on ({wanted}), but {}; declare it in the mirror's option \
+                "table {table} has no index on ({wanted}){}; declare it in the mirror's option \
                  index, as {table}({wanted})",
-                declared.map_or("none at all".to_owned(), |declared| format!("only on {declared}"))
+                declared.map(|declared| format!(", only on {declared}")).unwrap_or_default()
             )));
         };
         let value = literal::encode(values)?;

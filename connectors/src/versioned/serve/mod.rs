@@ -153,10 +153,19 @@ impl Queries {
         let waited = timeout(PATIENCE, self.reach(opened, moment)).await;
         // Also after a failure: a later transaction may have come, which settles a time just as well.
         let now_through_us = waited.as_ref().ok().and_then(|it| it.as_ref().ok()).copied();
-        match (read(now_through_us.unwrap_or(known_through_us)).await?, waited) {
-            (Some(page), _) => Ok(page),
-            (None, Ok(Err(error))) => Err(error),
-            (None, _) => Err(self.not_reached(opened, moment)),
+        if let Some(page) = read(now_through_us.unwrap_or(known_through_us)).await? {
+            return Ok(page);
+        }
+        // A source that does not answer is not worth a longer wait for a time before the history.
+        if let Some(Moment::TimeUs(time_us)) = moment
+            && self.horizon.at(u64::MAX) < time_us
+            && let Some(refusal) = reader.refusal_if_early(time_us).await
+        {
+            return Err(ApiError::new(Reason::MomentUnavailable, refusal.to_string()));
+        }
+        match waited {
+            Ok(Err(error)) => Err(error),
+            _ => Err(self.not_reached(opened, moment)),
         }
     }
 

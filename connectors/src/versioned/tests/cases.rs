@@ -14,6 +14,7 @@ use crate::v1::{
     ScanQuery, TableName, TableSchema, UserType, origin,
 };
 use crate::versioned::keys;
+use crate::versioned::query::refusal_if_early;
 use crate::versioned::store::Batch;
 use crate::versioned::stored::{FORMAT, Head};
 
@@ -72,7 +73,11 @@ fn a_copy_made_while_capture_is_behind_hides_no_earlier_commit() {
         record
     };
     let insert = |time_us| record(&t, Insert, &[integer(time_us), integer(0)], time_us);
-    lab.take([own(CopyBegin, 10), own(CopyEnd, 20), insert(30), own(CopyBegin, 90)]);
+    let is_early = |lab: &Lab, time_us| refusal_if_early(&lab.engine, time_us).is_some();
+    assert!(!is_early(&lab, 9));
+    lab.take([own(CopyBegin, 10), own(CopyEnd, 20)]);
+    assert_eq!([9, 10, 25].map(|time_us| is_early(&lab, time_us)), [true, false, false]);
+    lab.take([insert(30), own(CopyBegin, 90)]);
     lab.take([insert(40), insert(39), insert(50), own(CopyEnd, 95)]);
     let offset = |time_us, complete_through_us| {
         answer(&lab.engine, &scan(Some(Moment::TimeUs(time_us))), complete_through_us)

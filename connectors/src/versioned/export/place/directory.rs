@@ -16,7 +16,7 @@ use bytes::Bytes;
 
 use super::{DRAFTS, FILE_NAME, Files, Store, in_the_way, unique_name};
 use crate::blocking::blocking;
-use crate::file::directory::{create_durably, sync, unless_missing};
+use crate::disk::{create_durably, sync, unless_missing};
 use crate::{Error, Result};
 
 const LOCK: &str = "lock";
