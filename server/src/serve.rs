@@ -56,6 +56,7 @@ pub async fn serve(
     let bound = listener.local_addr().map_err(cannot_listen)?;
     let host = Arc::new(blocking(move || Host::open(config, dir)).await?);
     tracing::info!(node = id_text(host.id), address = %bound, data_dir = %host.dir.path().display(), "listening");
+    warn_of_settings(&host);
 
     let (slot, node) = watch::channel(None);
     let (routes, report_health) = api::routes(host.clone(), node, routes)?;
@@ -84,6 +85,17 @@ pub async fn serve(
     let _ = timeout(CLOSE_DEADLINE, host.log.close()).await;
     tracing::info!("stopped");
     outcome
+}
+
+/// Settings that are allowed, and are most likely a slip.
+fn warn_of_settings(host: &Host) {
+    if host.tls.is_none() && !host.store.state().tokens.is_empty() {
+        tracing::warn!("the cluster has tokens, but without --tls-dir this node checks none");
+    }
+    if host.disk.space().capacity_bytes == 0 {
+        let disk_bytes = host.disk.total_bytes();
+        tracing::warn!(disk_bytes, "no record can be written: lower --disk-reserve, or add space");
+    }
 }
 
 async fn step_down(node: &Arc<Node>) {

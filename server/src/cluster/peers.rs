@@ -1,8 +1,7 @@
 //! Connections to other nodes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use forebay_proto::ApiError;
@@ -11,6 +10,7 @@ use forebay_proto::tls::Tls;
 use forebay_proto::v1::Reason;
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::pb::peer_client::PeerClient;
@@ -42,8 +42,8 @@ pub(crate) struct Peers {
     pub cluster_id: OnceLock<u64>,
     channels: Mutex<HashMap<(String, Lane), Channel>>,
     tls: Option<Tls>,
-    /// Whether a node has refused this one for want of a certificate, which is logged once.
-    was_refused: AtomicBool,
+    /// The refusals that have been logged, each of which is only once.
+    explained: Mutex<HashSet<Reason>>,
 }
 
 impl Peers {
@@ -100,13 +100,27 @@ impl Peers {
         let mut peer = self.client(address, Lane::Control).ok()?;
         let answer =
             tokio::time::timeout(PROBE_DEADLINE, peer.probe(ProbeRequest {})).await.ok()?;
-        let refusal = answer.as_ref().err().and_then(ApiError::from_status);
-        if refusal.is_some_and(|refusal| refusal.reason() == Reason::Unauthenticated)
-            && !self.was_refused.swap(true, Ordering::Relaxed)
-        {
-            tracing::warn!("{address} wants a node's certificate; give every node a --tls-dir");
+        Some(answer.inspect_err(|status| self.explain(address, status)).ok()?.into_inner())
+    }
+
+    /// Logs a failed call if a person must see to its cause. The node would only seem to be alone.
+    pub fn explain(&self, address: &str, status: &Status) {
+        if let Some(advice) = self.fresh_advice(status) {
+            tracing::warn!("{address} {advice}");
         }
-        Some(answer.ok()?.into_inner())
+    }
+
+    fn fresh_advice(&self, status: &Status) -> Option<&'static str> {
+        let reason = ApiError::from_status(status)?.reason();
+        let advice = match reason {
+            Reason::Unauthenticated => "wants a node's certificate; give every node a --tls-dir",
+            Reason::WrongCluster => {
+                "is in another cluster than this node; if that one was recovered or restored to \
+                 replace this node's, stop this node and start it with an empty data directory"
+            }
+            _ => return None,
+        };
+        self.explained.lock().insert(reason).then_some(advice)
     }
 
     /// The answers are in the order of `addresses`.
@@ -136,7 +150,17 @@ fn endpoint(address: &str) -> Result<Endpoint, ApiError> {
 
 #[cfg(test)]
 mod tests {
-    use super::check_address;
+    use super::*;
+
+    #[test]
+    fn a_refusal_that_needs_a_person_is_explained_once() {
+        let peers = Peers::default();
+        let advice = |reason| peers.fresh_advice(&ApiError::new(reason, "").into());
+        assert_eq!(advice(Reason::Unavailable), None);
+        assert!(advice(Reason::WrongCluster).unwrap().contains("another cluster"));
+        assert!(advice(Reason::Unauthenticated).unwrap().contains("--tls-dir"));
+        assert_eq!((advice(Reason::WrongCluster), advice(Reason::Unauthenticated)), (None, None));
+    }
 
     #[test]
     fn an_address_is_a_host_and_a_port_and_nothing_else() {

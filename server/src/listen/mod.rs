@@ -3,6 +3,7 @@
 mod connections;
 mod session;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,9 +24,13 @@ const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// The addresses that `--listen` stands for, if the node may listen on them.
 pub(crate) async fn addresses(config: &Config) -> Result<Vec<SocketAddr>> {
     let listen = &config.listen;
-    let found = lookup_host(listen).await;
-    let addresses: Vec<_> =
-        found.map_err(|cause| Error::Listen { address: listen.clone(), cause })?.collect();
+    let found = lookup_host(listen).await.map_err(|cause| match cause.kind() {
+        io::ErrorKind::InvalidInput => Error::Config(format!(
+            "--listen: {listen:?} is not an address; write it as host:port, such as 127.0.0.1:7400"
+        )),
+        _ => Error::Listen { address: listen.clone(), cause },
+    });
+    let addresses: Vec<_> = found?.collect();
     let is_local = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
     if is_local || config.tls_dir.is_some() {
         return Ok(addresses);
@@ -68,4 +73,18 @@ pub(crate) async fn serve(listener: TcpListener, host: Arc<Host>, routes: Router
     drop(listener);
     sessions.close();
     sessions.wait().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_with_no_host_or_port_is_told_its_form() {
+        for listen in ["7400", "localhost", "127.0.0.1:port"] {
+            let config = Config { listen: listen.to_owned(), ..Config::default() };
+            let error = addresses(&config).await.unwrap_err().to_string();
+            assert!(error.contains("write it as host:port"), "{error}");
+        }
+    }
 }

@@ -109,7 +109,8 @@ impl Link {
         };
         let call =
             async { self.peers.client(&self.address, Lane::Control)?.request_vote(request).await };
-        let response = call.await.map_err(|status| self.unreachable(status))?.into_inner();
+        let answer = call.await.inspect_err(|status| self.peers.explain(&self.address, status));
+        let response = answer.map_err(|status| self.unreachable(status))?.into_inner();
         let vote = types::raft_vote(response.vote.unwrap_or_default());
         Ok(VoteResponse::new(vote, response.last.map(types::raft_log_id), response.granted))
     }

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::log::{Entry, SegmentInfo};
 use crate::node::Node;
 use crate::pb::Part;
+use crate::store::Health;
 
 /// Leaves time for a purge, which frees a segment at no cost, to get there first.
 const PASS_INTERVAL: Duration = Duration::from_secs(3);
@@ -32,7 +33,10 @@ pub(super) struct Cleaner {
 impl Cleaner {
     pub async fn run(&mut self, node: &Node) -> Result<()> {
         let is_short = node.host.disk.space().room_bytes < node.host.log.segment_bytes();
-        if self.passed.is_some_and(|at| at.elapsed() < PASS_INTERVAL) {
+        // Only the index tells what is dead.
+        if self.passed.is_some_and(|at| at.elapsed() < PASS_INTERVAL)
+            || node.host.store.index.health() != Health::Sound
+        {
             return Ok(());
         }
         // A pass reads the whole index, so it waits until enough has died since the last.

@@ -106,9 +106,10 @@ impl Index {
         )
     }
 
-    /// Reads all of the index, which checks every block's checksum. Blocks.
+    /// Reads all of the index, which checks every block's checksum. One that is due to be rebuilt has
+    /// nothing to check. Blocks.
     pub fn verify(&self) -> Result<()> {
-        self.with_sound_db(read_through)
+        if self.health() == Health::Sound { self.with_sound_db(read_through) } else { Ok(()) }
     }
 
     pub(super) fn with_sound_db<T>(
