@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use forebay_client::{Client, Event, ReadOptions};
 use forebay_testkit::{Cluster, Emitter, Positions};
 use futures::TryStreamExt;
@@ -12,6 +12,7 @@ use futures::future::try_join_all;
 use prost::bytes::Bytes;
 
 use crate::machine;
+use crate::results::Spread;
 
 const BATCH: usize = 200;
 const TARGET_EVENTS_PER_SECOND: f64 = 50_000.0;
@@ -69,8 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
         for _ in 0..args.runs {
             rates.push(measure(&args, &workload, &transactions).await?);
         }
-        rates.sort_by(f64::total_cmp);
-        let (least, median, most) = (rates[0], rates[rates.len() / 2], rates[rates.len() - 1]);
+        let Spread { least, median, most } = Spread::of(rates).context("there was no run")?;
         let Workload { name, has_metadata, rows, nodes, senders, .. } = workload;
         println!(
             "| {name} | {} | {rows} | {nodes} | {senders} | {median:.0} | {least:.0} to {most:.0} | {} |",

@@ -12,6 +12,7 @@ use forebay_testkit::{Cli, DEADLINE};
 use crate::driver::Pace;
 use crate::machine;
 use crate::payload::{POOL_BYTES, Pool};
+use crate::results::Spread;
 use crate::systems::forebay;
 
 const SCRIPT: &str = include_str!("../python/produce.py");
@@ -40,8 +41,7 @@ pub async fn run(args: Args) -> Result<()> {
         println!("run {run}: {rate:.0} records/s, {megabytes:.1} MB/s, all read back");
         rates.push(rate);
     }
-    rates.sort_by(f64::total_cmp);
-    let median = rates[(rates.len() - 1) / 2];
+    let median = Spread::of(rates).context("there was no run")?.median;
     println!("median: {median:.0} records/s of {RECORD_BYTES} bytes");
     ensure!(median >= TARGET_RECORDS_PER_SECOND, "the target is {TARGET_RECORDS_PER_SECOND}");
     Ok(())

@@ -98,11 +98,7 @@ impl Results {
     }
 
     pub fn spread(&self, system: System, metric: Metric) -> Option<Spread> {
-        let mut values = self.values.get(&metric)?.get(&system)?.clone();
-        values.sort_by(f64::total_cmp);
-        let (least, most) = (*values.first()?, *values.last()?);
-        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
-        Some(Spread { least, median, most })
+        Spread::of(self.values.get(&metric)?.get(&system)?.clone())
     }
 }
 
@@ -114,6 +110,14 @@ pub struct Spread {
 }
 
 impl Spread {
+    /// `None` if there are no values.
+    pub fn of(mut values: Vec<f64>) -> Option<Self> {
+        values.sort_by(f64::total_cmp);
+        let (least, most) = (*values.first()?, *values.last()?);
+        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
+        Some(Self { least, median, most })
+    }
+
     /// The ratio of the medians, and the least and the most that any two runs give.
     pub fn to(self, other: Self) -> Self {
         Self {

@@ -1,9 +1,9 @@
-//! The SQL scenarios in `testkit/cases`, whose README gives their format.
+//! The SQL scenarios in `testkit/cases`, whose README gives their format, and what they demand.
 
 use std::path::Path;
 use std::{env, fs};
 
-use crate::MysqlKind;
+use crate::{Difference, MysqlKind, Pipeline};
 
 const DIVIDER: &str = "\n-- capture starts\n";
 
@@ -76,5 +76,38 @@ impl Case {
         assert!(!cases.is_empty(), "{} has no case", folder.display());
         cases.sort_by(|one, other| one.name.cmp(&other.name));
         cases
+    }
+}
+
+impl Pipeline<'_> {
+    /// Gives how a never-silent case was dealt with, or why that will not do. `outcome` is what the
+    /// comparison found or else the pipeline's complaint, which must have one of the `names`.
+    pub async fn judge(
+        self,
+        outcome: Result<Vec<Difference>, String>,
+        names: &[String],
+    ) -> Result<String, String> {
+        let exists = self.command("status", &[]).run().await.status.success();
+        let tasks = if exists { self.tasks().await } else { Vec::new() };
+        let warnings: String = tasks.iter().map(|task| task["warnings"].to_string()).collect();
+        let found = match outcome {
+            Ok(found) => found,
+            Err(complaint) => {
+                // A wait that merely ran out of time does not count: the status must tell too.
+                let has_stopped = !exists || tasks.iter().any(|task| task["state"] == "stopped");
+                let is_named = |name: &String| {
+                    complaint.contains(name) && (has_stopped || warnings.contains(name))
+                };
+                return match names.iter().any(is_named) {
+                    true => Ok(format!("reported: {complaint}")),
+                    false => Err(format!("it failed, and named none of {names:?}: {complaint}")),
+                };
+            }
+        };
+        match found.iter().find(|it| !warnings.contains(it.table.trim_start_matches("public."))) {
+            Some(difference) => Err(format!("it differs in silence: {difference}")),
+            None if found.is_empty() => Ok("exact".into()),
+            None => Ok(format!("warned: {warnings}")),
+        }
     }
 }

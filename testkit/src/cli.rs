@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::watch;
@@ -215,6 +216,17 @@ impl Output {
     pub fn text(&self) -> &str {
         str::from_utf8(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self}"))
     }
+
+    /// Its stdout, which must be one JSON value.
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self}"))
+    }
+
+    /// Its stdout, which must have a JSON value on each line.
+    pub fn json_lines(&self) -> Vec<Value> {
+        let parse = |line: &str| line.parse().unwrap_or_else(|error| panic!("{error} in {line}"));
+        self.text().lines().map(parse).collect()
+    }
 }
 
 impl fmt::Display for Output {
@@ -229,4 +241,12 @@ fn show_outputs(formatter: &mut fmt::Formatter<'_>, stdout: &[u8], stderr: &[u8]
         let tail = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(BYTES_SHOWN)..]);
         write!(formatter, "\n--- {name}, {} bytes ---\n{tail}", bytes.len())
     })
+}
+
+/// Panics unless `text` has each of the `phrases`.
+#[track_caller]
+pub fn assert_has(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
 }

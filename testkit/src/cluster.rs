@@ -8,7 +8,7 @@ use forebay_client::{Client, ClusterStatus, Role};
 use tempfile::TempDir;
 
 use crate::turn::Turn;
-use crate::{Address, Cli, Node, eventually, secure};
+use crate::{Address, Cli, Node, eventually, secure, until};
 
 const LOG_LINES_SHOWN: usize = 60;
 
@@ -45,6 +45,9 @@ impl ClusterBuilder {
     }
 
     /// For heavy work: no other test's cluster runs beside this one.
+    ///
+    /// Tests start in the order of their names, and all behind this one wait while those before it
+    /// end. So it costs least when its name does not follow that of a long test.
     pub fn alone(mut self) -> Self {
         self.alone = true;
         self
@@ -201,6 +204,21 @@ impl Cluster {
         .await
     }
 
+    /// The end of the longest Raft log among the nodes that are up.
+    pub async fn log_end_index(&self) -> u64 {
+        let reports = self.status().await.members.into_iter().filter_map(|member| member.report);
+        reports.map(|report| report.log_end_index).max().expect("the leader has a report")
+    }
+
+    /// Waits until every node that is up has dropped the entry at `index` from its Raft log.
+    pub async fn await_purge(&self, index: u64) {
+        until("a purge", async || {
+            let reports = self.status().await.members.into_iter().filter_map(|it| it.report);
+            reports.filter(|it| it.log_start_index > index).count() == self.nodes_up().count()
+        })
+        .await;
+    }
+
     async fn find_leader(&self) -> Option<(&Node, ClusterStatus)> {
         for node in self.nodes_up() {
             node.assert_alive();
@@ -218,7 +236,7 @@ impl Cluster {
     }
 
     /// Prints the end of each node's log to stderr.
-    pub fn print_logs(&self) {
+    fn print_logs(&self) {
         for (index, node) in self.nodes.iter().enumerate() {
             let log = node.log();
             let lines: Vec<_> = log.lines().collect();

@@ -16,8 +16,6 @@ use crate::{Address, Cli, eventually, until};
 
 /// How long one probe may take: a node may be paused, or waiting for a peer that is.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// The unit of the times in `/proc`, which is fixed in the kernel's ABI.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// A member of a [`Cluster`](crate::Cluster), running or not. Dropping it kills the process.
 #[derive(Debug)]
@@ -206,19 +204,11 @@ impl Node {
 
     /// The most memory that it has had resident since it last started.
     pub fn peak_rss_bytes(&self) -> u64 {
-        let status = self.proc_file("status");
+        let path = format!("/proc/{}/status", self.pid().as_raw_nonzero());
+        let status = fs::read_to_string(path).expect("a live process has a status");
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
         let kib = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok());
         kib.expect("a live process has VmHWM") * 1024
-    }
-
-    /// The user and system time that it has used since it last started.
-    pub fn cpu_time(&self) -> Duration {
-        let stat = self.proc_file("stat");
-        // utime and stime are fields 14 and 15. Field 2 is a name in brackets, and may have spaces.
-        let (_, from_field_3) = stat.rsplit_once(')').expect("a process name");
-        let times = from_field_3.split_whitespace().skip(11).take(2);
-        CLOCK_TICK * times.map(|ticks| ticks.parse::<u32>().expect("a tick count")).sum::<u32>()
     }
 
     /// How the process ended, if it did so without being asked to.
@@ -231,11 +221,6 @@ impl Node {
         if let Some(status) = self.exit_status() {
             panic!("{} ended by itself, with {status}", self.address);
         }
-    }
-
-    fn proc_file(&self, name: &str) -> String {
-        let path = format!("/proc/{}/{name}", self.pid().as_raw_nonzero());
-        fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {path}: {error}"))
     }
 
     fn signal(&self, signal: Signal) {

@@ -8,6 +8,9 @@ use tokio::time::{Instant, sleep, timeout};
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// After this long, a wait goes easy on a costly probe.
+const EAGER_PERIOD: Duration = Duration::from_secs(1);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Awaits `future`, for at most [`DEADLINE`].
 pub async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
@@ -31,14 +34,24 @@ pub async fn eventually_within<T>(
     mut probe: impl AsyncFnMut() -> Option<T>,
 ) -> T {
     let poll = async {
+        let began = Instant::now();
         loop {
+            let asked = Instant::now();
             if let Some(value) = probe().await {
                 return value;
             }
-            sleep(POLL_INTERVAL).await;
+            sleep(poll_interval(began.elapsed(), asked.elapsed())).await;
         }
     };
     before(deadline, what, poll).await
+}
+
+/// A probe that starts a process or counts a table would take a core from the work that it awaits.
+fn poll_interval(waited: Duration, probe_time: Duration) -> Duration {
+    if waited < EAGER_PERIOD {
+        return POLL_INTERVAL;
+    }
+    (4 * probe_time).clamp(POLL_INTERVAL, MAX_POLL_INTERVAL)
 }
 
 /// Runs `check` again and again for `period`: the only way to show that something does not happen.

@@ -51,7 +51,7 @@ async fn set_paused(client: &Client, sinks: &[String], paused: bool) {
 async fn wait_for(client: &Client, sinks: &[String], end_offset: u64) {
     until("the sinks", async || {
         let groups = client.groups("p").await.unwrap();
-        groups.iter().filter(|it| sinks.contains(&it.name)).all(|it| it.offset == end_offset)
+        sinks.iter().all(|sink| groups.iter().any(|it| it.name == *sink && it.offset == end_offset))
     })
     .await;
 }
@@ -210,7 +210,7 @@ async fn a_slot_that_has_moved_on_stops_the_source_until_capture_is_restarted() 
     wait_for_error(&client, "source", "`forebay pipeline recopy p --restart-capture`").await;
     wait_for_error(&client, "mirror", &format!("--to {backup_end}`")).await;
     run(&cluster, &format!("group seek p mirror --to {backup_end} --yes")).await;
-    run(&cluster, "pipeline recopy p --restart-capture").await;
+    run(&cluster, "pipeline recopy p --restart-capture --yes").await;
     sql("INSERT INTO later VALUES (2)").await;
     run(&cluster, "pipeline wait p").await;
     assert_mirrored(&urls[0], &urls[1]).await;

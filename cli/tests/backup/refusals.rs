@@ -143,4 +143,5 @@ async fn a_prune_spares_what_a_damaged_manifest_or_a_backup_that_is_beginning_ma
     prune().await;
     let left = files_under(Path::new(&place));
     assert!(left.iter().all(|path| text(path).contains(&later)), "{left:?}");
+    assert_eq!(verified(&place, &later, "s").await, 0..2);
 }

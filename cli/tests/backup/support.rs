@@ -61,8 +61,7 @@ pub fn offline<'a>(args: impl IntoIterator<Item = &'a str>) -> Cli {
 }
 
 pub async fn json(command: Cli) -> Value {
-    let output = command.succeeds().await;
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|error| panic!("{error} in {output}"))
+    command.succeeds().await.json()
 }
 
 pub struct Taken {
@@ -75,7 +74,7 @@ impl Taken {
     /// Of a `forebay backup --json`.
     pub fn of(output: &Output) -> Self {
         assert!(output.status.success(), "{output}");
-        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let report = output.json();
         let number = |field| report[field].as_u64().unwrap();
         let id = report["id"].as_str().unwrap().to_owned();
         Self { id, bytes: number("bytes"), sent_bytes: number("sent_bytes") }

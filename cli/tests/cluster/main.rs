@@ -7,12 +7,12 @@ mod support;
 
 mod bad_data_directory;
 mod bad_requests;
+mod big_transaction;
 mod consume_transform_produce;
 mod crash_during_append;
 mod fencing;
 mod groups;
 mod grpc_tools;
-mod large_transaction;
 mod leadership;
 mod membership;
 mod reads;

@@ -151,13 +151,13 @@ async fn a_schema_outlives_the_trim_and_purge_of_its_records() {
     let with =
         |schema: &Schema| anonymous(Write { schemas: vec![schema.clone()], ..write("s", &["a"]) });
     api.append(&with(&schema)).await.unwrap();
-    let schema_index = log_end_index(&cluster).await;
+    let schema_index = cluster.log_end_index().await;
     for _ in 0..16 {
         api.append(&anonymous(bulk("s", 64 * KIB))).await.unwrap();
     }
 
     trim_to(&client, "s", 17).await;
-    purge_past(&cluster, schema_index).await;
+    cluster.await_purge(schema_index).await;
     cluster.node(0).restart().await;
     cluster.settle().await;
 

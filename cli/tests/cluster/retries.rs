@@ -33,13 +33,13 @@ async fn a_retry_is_recognised_after_a_trim_a_purge_and_a_restart() {
     let api = Api::of(cluster.node(0)).await;
     let request = api.open("p").await.commit(0, [write("s", &["a"])]);
     let answer = api.append(&request).await.unwrap();
-    let request_index = log_end_index(&cluster).await;
+    let request_index = cluster.log_end_index().await;
 
     for _ in 0..16 {
         api.append(&anonymous(bulk("s", 64 * KIB))).await.unwrap();
     }
     trim_to(&client, "s", 17).await;
-    purge_past(&cluster, request_index).await;
+    cluster.await_purge(request_index).await;
     cluster.node(0).restart().await;
     cluster.settle().await;
 

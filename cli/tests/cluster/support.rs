@@ -28,22 +28,6 @@ pub async fn trim_to(client: &Client, stream: &str, offset: u64) {
     stream_when(client, stream, "a trim", |info| info.start_offset == offset).await;
 }
 
-/// Waits until every member has dropped the entry at `index` from its Raft log.
-pub async fn purge_past(cluster: &Cluster, index: u64) {
-    eventually("every member to purge its log", async || {
-        let members = cluster.status().await.members;
-        let mut reports = members.iter().map(|member| member.report.as_ref());
-        reports.all(|report| report.is_some_and(|it| it.log_start_index > index)).then_some(())
-    })
-    .await;
-}
-
-/// The end of the longest Raft log.
-pub async fn log_end_index(cluster: &Cluster) -> u64 {
-    let members = cluster.status().await.members;
-    members.into_iter().filter_map(|member| Some(member.report?.log_end_index)).max().unwrap()
-}
-
 /// Waits until a stream meets `condition`.
 pub async fn stream_when(
     client: &Client,

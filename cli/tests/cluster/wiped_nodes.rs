@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use forebay_client::proto::v1::{CreateStreamRequest, Schema, Write};
-use forebay_testkit::{Cluster, Node};
+use forebay_testkit::{Cluster, Node, until};
 use tokio::time::timeout;
 
 use crate::api::*;
@@ -51,7 +51,7 @@ async fn after_a_purge_a_wiped_node_catches_up_votes_leads_and_serves_all_that_i
     let first = Write { schemas: vec![schema.clone()], ..write("s", &["first"]) };
     let early = at_position("early", api.open("early").await.commit(0, [first]));
     let early_answer = api.append(&early).await.unwrap();
-    let early_index = log_end_index(&cluster).await;
+    let early_index = cluster.log_end_index().await;
 
     // This is staged before the trim point and committed after it, so the purge must stop short.
     let staging = api.open_with_timeout("staging", 3_600_000).await;
@@ -61,9 +61,9 @@ async fn after_a_purge_a_wiped_node_catches_up_votes_leads_and_serves_all_that_i
             // Checkpoints are taken a few times a second. Without this wait, a fast run might have
             // none from before the staged record, and rightly purge nothing.
             trim_to(&client, "s", offset).await;
-            purge_past(&cluster, early_index).await;
+            cluster.await_purge(early_index).await;
             api.append(&staging.stage(0, 0, [write("s", &["staged"])])).await.unwrap();
-            staged_index = log_end_index(&cluster).await - 1;
+            staged_index = cluster.log_end_index().await - 1;
         }
         let value = noise(offset, 32 * KIB);
         api.append(&anonymous(write_records("s", [record(value.clone())]))).await.unwrap();
@@ -84,7 +84,7 @@ async fn after_a_purge_a_wiped_node_catches_up_votes_leads_and_serves_all_that_i
     wiped.start().await;
     assert_eq!(cluster.settle().await.members.len(), 3);
     assert_ne!(member_id(&cluster, wiped).await, old_id);
-    purge_past(&cluster, early_index).await;
+    cluster.await_purge(early_index).await;
 
     // Two nodes remain, so there is a leader only if the new one votes.
     leader.kill();
@@ -104,7 +104,7 @@ async fn after_a_purge_a_wiped_node_catches_up_votes_leads_and_serves_all_that_i
 }
 
 #[tokio::test]
-async fn two_wiped_nodes_of_three_found_no_new_cluster() {
+async fn a_wiped_majority_founds_no_new_cluster() {
     let (cluster, _) = cluster_with_stream(3).await;
     let cluster_id = cluster.status().await.cluster_id;
     let (survivor, wiped) = (cluster.leader().await, cluster.followers().await);
@@ -158,13 +158,13 @@ async fn the_wiped_first_node_of_a_cluster_that_grew_founds_no_rival() {
 
     // Its command has no `--peers`, so only the others' calls can tell it that it is not alone.
     first.start().await;
-    let explains = async || first.log().contains("founds no other").then_some(());
-    forebay_testkit::eventually("the node to say why it waits", explains).await;
+    let explains = async || first.log().contains("founds no other");
+    until("the node to say why it waits", explains).await;
     throughout(WATCH, async || assert_eq!(first.http_status("/readyz").await, Some(503))).await;
 }
 
 #[tokio::test]
-async fn a_follower_whose_disk_forgot_writes_is_reported_and_gets_them_again() {
+async fn writes_that_a_followers_disk_forgot_are_reported_and_sent_again() {
     // Alone, so that no election comes between: only the leader that had the answer can tell.
     let cluster = small_segments(3).alone().start().await;
     cluster.client().await.ensure_stream("s").await.unwrap();

@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 use std::{env, fs};
 
-use forebay_testkit::{Debezium, DebeziumBuilder, MysqlKind, eventually_within, on_both_engines};
+use forebay_testkit::{
+    Debezium, DebeziumBuilder, MysqlKind, Server, eventually_within, on_both_engines,
+};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use crate::comparison::{VARIANTS, assert_alike, is_change, payload, recording_path};
-use crate::stage::{Server, Stage, parse_lines};
+use crate::stage::{Stage, parse_lines};
 
 on_both_engines!(native_events_equal_debeziums);
 
@@ -26,11 +28,11 @@ async fn native_events_equal_debeziums_on_postgres() {
 /// One that feeds `stream`, which also names its slot and its publication.
 pub fn debezium(stage: &Stage, stream: &str) -> DebeziumBuilder {
     let url = format!("{}/v1/debezium/{stream}", stage.cluster.node(0).url());
-    match &stage.server {
-        Server::Postgres(server) => Debezium::postgres(server, stage.database, &url)
+    match &stage.database.server {
+        Server::Postgres(server) => Debezium::postgres(server, &stage.database.name, &url)
             .source("slot.name", stream)
             .source("publication.name", &format!("for_{stream}")),
-        Server::Mysql(server) => Debezium::mysql(server, stage.database, &url),
+        Server::Mysql(server) => Debezium::mysql(server, &stage.database.name, &url),
     }
 }
 

@@ -19,7 +19,7 @@ async fn assert_row_0_pins_the_log(cluster: &Cluster, index_after_row_0: u64) {
     }
 }
 
-async fn log_end_index(cluster: &Cluster) -> u64 {
+async fn settled_log_end_index(cluster: &Cluster) -> u64 {
     cluster.settle().await.members[0].report.as_ref().unwrap().log_end_index
 }
 
@@ -33,7 +33,7 @@ async fn two_thirds_of_2_gib_come_back_when_a_stream_is_removed() {
         client.create_stream(stream, StreamConfig::default()).await.unwrap();
     }
     append(&client, "s", 0..1).await;
-    let index_after_row_0 = log_end_index(&cluster).await;
+    let index_after_row_0 = settled_log_end_index(&cluster).await;
     let options = ProducerOptions::default().compression(Compression::None);
     let producer = client.producer(options).await.unwrap();
     let bulk = Bytes::from(noise(1, MIB as usize));
@@ -69,7 +69,7 @@ async fn consumed_and_aborted_rows_become_stubs_that_replicate_to_a_wiped_node()
     let (cluster, client) = start(3).await;
     create_trimming_stream(&client, "consumed").await;
     append(&client, "s", 0..1).await;
-    let index_after_row_0 = log_end_index(&cluster).await;
+    let index_after_row_0 = settled_log_end_index(&cluster).await;
 
     let producer = client.producer(plain()).await.unwrap();
     let (mut aborted, mut open) = (producer.begin(), producer.begin());

@@ -17,7 +17,7 @@ async fn a_sound_node_is_described_and_left_as_it_was() {
     let output = offline("doctor", node.data_dir()).succeeds().await;
     assert!(output.text().contains("sound"), "{output}");
     let output = offline("doctor --json", node.data_dir()).succeeds().await;
-    let diagnosis: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let diagnosis = output.json();
     let member = &status.members[0];
     assert_eq!(diagnosis["cluster_id"], status.cluster_id);
     assert_eq!(diagnosis["node_id"], member.id);

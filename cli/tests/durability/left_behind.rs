@@ -25,7 +25,7 @@ fn others<'a>(cluster: &'a Cluster, node: &Node) -> Vec<&'a Node> {
 /// Consumes `s` up to `offset`, and waits until every node that is up has purged the entry at `index`.
 async fn purge(cluster: &Cluster, client: &Client, offset: u64, index: u64) {
     client.seek_group("s", "g", Place::Offset(offset)).await.unwrap();
-    wait_for_purge(cluster, index).await;
+    cluster.await_purge(index).await;
 }
 
 /// The node serves just these rows, is the member that it was, makes a quorum, and has sound files.
@@ -48,7 +48,7 @@ async fn assert_healed(cluster: &Cluster, node: &Node, offsets: Range<u64>) {
 #[tokio::test]
 async fn the_peers_have_purged_past_the_end_of_its_log() {
     let (cluster, client) = filled_and_trimming(3).await;
-    let (node, end_index) = (cluster.followers().await[0], log_end_index(&cluster).await);
+    let (node, end_index) = (cluster.followers().await[0], cluster.log_end_index().await);
     node.kill();
     remove_checkpoints(node);
     Harm::FlipHead.inflict(node, ROWS - 1);
@@ -164,7 +164,7 @@ async fn the_lost_entry_is_past_the_end_of_an_idle_cluster() {
     let (cluster, _) = filled(3).await;
     let (node, rows) = strand(&cluster, 8).await;
     let wound = Harm::FlipHead.inflict(node, rows[6]);
-    assert!(wound.spot.index() > log_end_index(&cluster).await);
+    assert!(wound.spot.index() > cluster.log_end_index().await);
 
     node.start().await;
     assert_healed(&cluster, node, 0..ROWS).await;
@@ -198,7 +198,7 @@ async fn a_cut_keeps_the_place_of_a_committed_entry_that_no_peer_can_supply_yet(
     let (cluster, _) = filled(3).await;
     let node = lose_both_kinds(&cluster).await;
     let [holder, witness] = others(&cluster, node)[..] else { panic!("two peers") };
-    let committed_end = log_end_index(&cluster).await;
+    let committed_end = cluster.log_end_index().await;
     holder.kill();
     witness.stop().await;
     Harm::FlipHead.inflict(witness, ROWS - 1);
@@ -225,7 +225,7 @@ async fn the_peers_snapshot_contradicts_the_entries_after_the_lost_one() {
     let end = ROWS + 10 * BATCH_ROWS;
     append(&client, "s", ROWS..end).await;
     purge(&cluster, &client, end, Spot::of(node, rows[0]).index()).await;
-    assert!(log_end_index(&cluster).await < Spot::of(node, rows[39]).index());
+    assert!(cluster.log_end_index().await < Spot::of(node, rows[39]).index());
 
     node.start().await;
     assert_healed(&cluster, node, end..end).await;

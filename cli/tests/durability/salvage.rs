@@ -100,7 +100,7 @@ async fn purged_records_stay_trimmed_although_their_trim_is_cut() {
     let last_index = Spot::of(cluster.node(0), ROWS - 1).index();
     let node = checkpoint_and_append(&cluster).await;
     client.seek_group("s", "g", Place::Offset(ROWS)).await.unwrap();
-    wait_for_purge(&cluster, last_index).await;
+    cluster.await_purge(last_index).await;
     node.kill();
     remove_checkpoints(node);
     Harm::FlipHead.inflict(node, ROWS + BATCH_ROWS);

@@ -85,22 +85,6 @@ pub async fn commit(producer: &Producer, commit: Commit) {
     within("a commit", producer.commit(commit).await.unwrap()).await.unwrap();
 }
 
-/// The end of the longest log among the nodes that are up.
-pub async fn log_end_index(cluster: &Cluster) -> u64 {
-    let members = cluster.status().await.members;
-    members.into_iter().filter_map(|member| Some(member.report?.log_end_index)).max().unwrap()
-}
-
-/// Waits until every node that is up has dropped the entry at `index` from its log.
-pub async fn wait_for_purge(cluster: &Cluster, index: u64) {
-    let up = cluster.nodes().iter().filter(|node| node.is_up()).count();
-    until("a purge", async || {
-        let reports = cluster.status().await.members.into_iter().filter_map(|it| it.report);
-        reports.filter(|report| report.log_start_index > index).count() == up
-    })
-    .await;
-}
-
 pub async fn wait_for_staging(client: &Client, stream: &str, bytes: u64) {
     until("rows to be staged", async || client.stream(stream).await.unwrap().staged_bytes >= bytes)
         .await;
@@ -152,7 +136,7 @@ pub fn offline(words: &str, data_dir: &Path) -> Cli {
 pub async fn diagnose_damage(node: &Node) -> Value {
     let output = offline("doctor --json", node.data_dir()).fails().await;
     assert_eq!(output.status.code(), Some(1), "{output}");
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|error| panic!("{error} in {output}"))
+    output.json()
 }
 
 pub fn faulty_paths(diagnosis: &Value) -> Vec<&Path> {
@@ -164,6 +148,6 @@ pub fn faulty_paths(diagnosis: &Value) -> Vec<&Path> {
 pub async fn stop_and_assert_sound(node: &Node) {
     node.stop().await;
     let output = offline("doctor --json", node.data_dir()).succeeds().await;
-    let diagnosis: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let diagnosis = output.json();
     assert_eq!((&diagnosis["faults"], &diagnosis["unreadable"]), (&json!([]), &json!([])));
 }

@@ -1,6 +1,6 @@
-use forebay_testkit::{Mysql, MysqlKind};
+use forebay_testkit::{Mysql, MysqlKind, assert_has};
 
-use crate::support::{Pipeline, assert_names};
+use crate::support::Pipeline;
 
 #[tokio::test]
 async fn what_mariadb_alone_has_goes_on_mysql_and_the_reverse() {
@@ -34,6 +34,6 @@ async fn a_generated_value_that_the_target_computes_otherwise_is_not_silent() {
         INSERT INTO t (id) VALUES (1)";
     server.sql("wide", setup).await;
     let [status, differences] = Pipeline::create(&from, &to, &[]).await.doubts().await;
-    assert_names(&status, &["other values for wide.t.sum"]);
-    assert_names(&differences, &["(id=1)", "changed: sum"]);
+    assert_has(&status, &["other values for wide.t.sum"]);
+    assert_has(&differences, &["(id=1)", "changed: sum"]);
 }

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use forebay_testkit::{Mysql, MysqlKind, Postgres, on_both_engines};
+use forebay_testkit::{Mysql, MysqlKind, Postgres, assert_has, on_both_engines};
 
-use crate::support::{Pipeline, assert_names};
+use crate::support::Pipeline;
 
 on_both_engines!(
     every_type_reaches_postgres,
@@ -95,9 +95,9 @@ async fn what_postgres_cannot_hold_is_refused_or_goes_by_a_rule(kind: MysqlKind)
         INSERT INTO t VALUES (2, '0000-00-00', ''); INSERT INTO t VALUES (3, '2020-01-01', 'a\0b')";
     source.sql(&name, rows).await;
 
-    assert_names(&strict.refusal().await, &["id=2", "day", "0000-00-00", "unfit_values"]);
+    assert_has(&strict.refusal().await, &["id=2", "day", "0000-00-00", "unfit_values"]);
     strict.park().await;
-    assert_names(&strict.refusal().await, &["id=3", "note", "nul_characters"]);
+    assert_has(&strict.refusal().await, &["id=3", "note", "nul_characters"]);
     assert_eq!(target.psql(&name, "TABLE public.t").await, "1|2020-01-01|fine");
     lenient.settle().await;
     let rows = target.psql(&name, "SELECT id, day IS NULL, note FROM lenient.t ORDER BY id").await;

@@ -1,6 +1,6 @@
-use forebay_testkit::{Mysql, MysqlKind, Postgres, on_both_engines};
+use forebay_testkit::{Mysql, MysqlKind, Postgres, assert_has, on_both_engines};
 
-use crate::support::{Pipeline, assert_names};
+use crate::support::Pipeline;
 
 on_both_engines!(every_type_of_postgres_arrives_or_is_refused);
 
@@ -67,7 +67,7 @@ async fn every_type_of_postgres_arrives_or_is_refused(kind: MysqlKind) {
             _ => (format!("id, {column}"), format!("'{column}', '{value}'")),
         };
         source.psql(&name, &format!("INSERT INTO t ({columns}) VALUES ({values})")).await;
-        assert_names(&pipeline.refusal().await, &["INSERT at offset", column]);
+        assert_has(&pipeline.refusal().await, &["INSERT at offset", column]);
         pipeline.park().await;
     }
     assert_eq!(target.number(&name, "SELECT count(*) FROM t").await, 3);
@@ -81,5 +81,5 @@ async fn two_tables_never_share_a_name_by_chance() {
         .psql("two", "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)")
         .await;
     let pipeline = Pipeline::create(&from, &to, &["--rename", "a=b"]).await;
-    assert_names(&pipeline.refusal().await, &["public.a", "would both be public.b"]);
+    assert_has(&pipeline.refusal().await, &["public.a", "would both be public.b"]);
 }

@@ -7,9 +7,7 @@ pub struct Pipeline(Cluster);
 impl Pipeline {
     pub async fn create(from: &str, to: &str, flags: &[&str]) -> Self {
         let pipeline = Self(Cluster::start(env!("CARGO_BIN_EXE_forebay"), 1).await);
-        let to = format!("mirror={to}");
-        let create = ["pipeline", "create", "p", "--from", from, "--to", &to];
-        pipeline.0.cli(create.iter().chain(flags)).succeeds().await;
+        pipeline.0.pipeline("p").create(from, &format!("mirror={to}"), flags).succeeds().await;
         pipeline
     }
 
@@ -36,11 +34,6 @@ impl Pipeline {
     }
 
     fn wait(&self) -> Cli {
-        self.0.cli(["pipeline", "wait", "p", "--timeout", "55s"])
+        self.0.pipeline("p").wait()
     }
-}
-
-#[track_caller]
-pub fn assert_names(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "not all of {parts:?} in: {message}");
 }

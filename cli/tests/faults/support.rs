@@ -4,14 +4,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use forebay_client::{
-    Client, ClientOptions, Event, GroupConfig, Place, Producer, ProducerOptions, ReadOptions,
-    StreamConfig,
-};
+use forebay_client::{Client, ClientOptions, Event, Place, Producer, ProducerOptions, ReadOptions};
 use forebay_jepsen::lab::{Lab, LabOptions, Sandbox};
 use forebay_jepsen::run::{Run, Settings};
 use forebay_jepsen::workload::Kind;
-use forebay_testkit::DEADLINE;
+use forebay_testkit::{DEADLINE, create_trimming_stream, eventually};
 use futures::TryStreamExt;
 
 pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
@@ -25,9 +22,7 @@ pub fn three_nodes(dir: &Path) -> LabOptions {
 pub async fn start(options: LabOptions, sandbox: Sandbox) -> (Lab, Client) {
     let lab = Lab::start(&options, Some(sandbox)).await.unwrap();
     let client = lab.client(ClientOptions::default().retry_for(DEADLINE)).await.unwrap();
-    let config = StreamConfig { keep_ms: Some(0), ..StreamConfig::default() };
-    client.create_stream("s", config).await.unwrap();
-    client.create_group("s", "g", Place::Start, GroupConfig::default()).await.unwrap();
+    create_trimming_stream(&client, "s").await;
     (lab, client)
 }
 
@@ -73,7 +68,7 @@ pub async fn assert_every_node_serves(lab: &Lab, offsets: Range<u64>) {
     for node in lab.nodes() {
         let options = ClientOptions::default().retry_for(DEADLINE);
         let connect = async || Client::connect_with([node.address()], options.clone()).await.ok();
-        let client = forebay_testkit::eventually("the node to answer", connect).await;
+        let client = eventually("the node to answer", connect).await;
         let from = ReadOptions::default().from(Place::Offset(offsets.start));
         let mut reader = client.read("s", from).await.unwrap();
         let mut next = offsets.start;

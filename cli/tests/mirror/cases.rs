@@ -3,10 +3,10 @@
 //! A superuser's pipeline learns of schema changes from an event trigger, and an owner's must work
 //! them out. When capture is paused, the catalog has moved on by the time that the log is read.
 
-use forebay_testkit::{Case, Cluster, Difference, Postgres, differences};
+use forebay_testkit::{Case, Cluster, Difference, Pipeline, Postgres, differences};
 use futures::{StreamExt, stream};
 
-use crate::support::{FOREBAY, Pipeline};
+use crate::support::FOREBAY;
 
 const CASES_AT_ONCE: usize = 4;
 
@@ -75,7 +75,7 @@ impl Stage {
             }
             self.server.psql("postgres", &script).await;
         }
-        Play { stage: self, pipeline: Pipeline { cluster: &self.cluster, name }, source, target }
+        Play { stage: self, pipeline: self.cluster.pipeline(name), source, target }
     }
 }
 

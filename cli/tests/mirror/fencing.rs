@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use forebay_testkit::{Cluster, Running, Signal, until};
+use forebay_testkit::{Cluster, Pipeline, Running, Signal, until};
 
-use crate::support::{Banks, FOREBAY, Pipeline, SHOP, SINK, SOURCE, number, transactions};
+use crate::support::{Banks, FOREBAY, SHOP, SINK, SOURCE, number, transactions};
 
 /// For how long the woken worker is watched, once it has shown that it runs.
 const WATCH: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ async fn a_sink_that_is_frozen_inside_a_transaction_holds_nobody_up_and_writes_n
 
 async fn outlive_lease(task: &str, tags_flag: &str, freeze: impl AsyncFnOnce(&Banks, &Running)) {
     let cluster = Cluster::start(FOREBAY, 1).await;
-    let (banks, pipeline) = (Banks::start().await, Pipeline::shop(&cluster));
+    let (banks, pipeline) = (Banks::start().await, cluster.pipeline(SHOP));
     let worker = |name| cluster.cli(["worker", "--tags", "apart", "--name", name]).spawn();
     let mut sleeper = worker("sleeper");
     banks.create_pipeline(pipeline, &[tags_flag, "apart"]).await;

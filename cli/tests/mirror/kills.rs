@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use forebay_testkit::{Bank, Cluster, Node, Postgres, Running, until};
+use forebay_testkit::{Bank, Cluster, Node, Pipeline, Postgres, Running, until};
 
-use crate::support::{Banks, FOREBAY, Pipeline, SHOP, SINK, SOURCE};
+use crate::support::{Banks, FOREBAY, SHOP, SINK, SOURCE};
 
 /// At this rate the copy takes a good deal longer than the kills.
 const SLOW_COPY: [&str; 2] = ["--copy-rows-per-second", "2000"];
@@ -25,7 +25,7 @@ const VICTIMS: [Victim; 5] =
 #[tokio::test]
 async fn kills_during_the_copy_leave_the_mirror_exact() {
     let cluster = Cluster::start(FOREBAY, 3).await;
-    let (banks, pipeline) = (Banks::start().await, Pipeline::shop(&cluster));
+    let (banks, pipeline) = (Banks::start().await, cluster.pipeline(SHOP));
     let mut load = banks.load();
     banks.create_pipeline(pipeline, &SLOW_COPY).await;
 
@@ -50,7 +50,7 @@ async fn kills_during_the_copy_leave_the_mirror_exact() {
 #[tokio::test]
 async fn kills_after_the_copy_never_show_part_of_a_transaction() {
     let cluster = Cluster::start(FOREBAY, 3).await;
-    let (banks, pipeline) = (Banks::start().await, Pipeline::shop(&cluster));
+    let (banks, pipeline) = (Banks::start().await, cluster.pipeline(SHOP));
     let mut load = banks.load();
     banks.create_pipeline(pipeline, &[]).await;
     pipeline.wait().succeeds().await;

@@ -2,7 +2,7 @@
 
 use forebay_testkit::{Cluster, Postgres, assert_mirrored, until};
 
-use crate::support::{FOREBAY, Pipeline, SHOP, number, shop_server};
+use crate::support::{FOREBAY, SHOP, number, shop_server};
 
 const ROWS: i64 = 200_000;
 
@@ -16,7 +16,7 @@ async fn a_large_transaction_arrives_whole_though_the_node_is_killed_while_apply
         CREATE TABLE events (id int PRIMARY KEY, body text);
         CREATE TABLE marks (name text PRIMARY KEY)";
     source.psql(SHOP, tables).await;
-    let pipeline = Pipeline::shop(&cluster);
+    let pipeline = cluster.pipeline(SHOP);
     pipeline.create(&from, &to, &[]).succeeds().await;
     pipeline.wait().succeeds().await;
 

@@ -6,6 +6,5 @@ mod fencing;
 mod kills;
 mod large_transaction;
 mod outage;
-mod pipeline;
 mod slots;
 mod support;

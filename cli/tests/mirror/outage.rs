@@ -2,13 +2,13 @@
 
 use forebay_testkit::{Cluster, assert_mirrored, until};
 
-use crate::support::{Banks, FOREBAY, Pipeline, SHOP, number, shop_server, transactions};
+use crate::support::{Banks, FOREBAY, SHOP, number, shop_server, transactions};
 
 #[tokio::test]
 async fn with_one_sink_down_the_slot_advances_and_the_other_sink_stays_current() {
     let cluster = Cluster::start(FOREBAY, 1).await;
     let (banks, spare) = tokio::join!(Banks::start(), shop_server());
-    let (source, pipeline) = (&banks.source, Pipeline::shop(&cluster));
+    let (source, pipeline) = (&banks.source, cluster.pipeline(SHOP));
     let load = banks.load();
     banks.create_pipeline(pipeline, &["--to", &format!("spare={}", spare.url(SHOP))]).await;
     pipeline.wait().succeeds().await;
@@ -31,7 +31,7 @@ async fn with_one_sink_down_the_slot_advances_and_the_other_sink_stays_current()
     let down = pipeline.task("spare").await;
     assert!(down["state"] != "running" && down["last_error"].is_string(), "{down}");
     // Each has four changes. The two that pgbench had in hand may have come before the kill.
-    assert!(down["lag_records"].as_i64() >= Some(4 * (missed - 2).max(1)), "{missed}: {down}");
+    assert!(down["lag"].as_i64() >= Some(4 * (missed - 2).max(1)), "{missed}: {down}");
     let gave_up = pipeline.command("wait", &["--timeout", "2s"]).fails().await;
     assert!(gave_up.stderr.contains("spare"), "{gave_up}");
 

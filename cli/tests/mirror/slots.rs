@@ -2,7 +2,7 @@
 
 use forebay_testkit::{Cluster, Postgres, assert_mirrored, until};
 
-use crate::support::{FOREBAY, Pipeline, SHOP, SOURCE, number};
+use crate::support::{FOREBAY, SHOP, SOURCE, number};
 
 const MIRROR: &str = "mirror";
 
@@ -54,7 +54,7 @@ async fn an_invalidated_slot_stops_capture() {
 /// of the `words`.
 async fn lose_changes(words: &[&str], harm: impl AsyncFnOnce(&Postgres, &str)) {
     let cluster = Cluster::start(FOREBAY, 1).await;
-    let (server, pipeline) = (Postgres::new().await, Pipeline::shop(&cluster));
+    let (server, pipeline) = (Postgres::new().await, cluster.pipeline(SHOP));
     let (source, target) =
         (server.create_database(SHOP).await, server.create_database(MIRROR).await);
     let create = "
@@ -88,7 +88,7 @@ async fn lose_changes(words: &[&str], harm: impl AsyncFnOnce(&Postgres, &str)) {
     assert_eq!(pipeline.end_offset().await, end_offset);
     assert_eq!(server.psql(MIRROR, "SELECT * FROM items ORDER BY id").await, "1|0\n2|0");
 
-    pipeline.command("recopy", &["--restart-capture"]).succeeds().await;
+    pipeline.command("recopy", &["--restart-capture", "--yes"]).succeeds().await;
     pipeline.wait().succeeds().await;
     assert_mirrored(&source, &target).await;
     server.psql(SHOP, "UPDATE items SET stock = 7").await;

@@ -1,9 +1,11 @@
 //! A bank that a pipeline mirrors.
 
-use forebay_testkit::{Bank, Postgres, Running, assert_mirrored, eventually};
+use forebay_testkit::{Bank, Pipeline, Postgres, Running, assert_mirrored, until};
 
-pub use crate::pipeline::{FOREBAY, Pipeline, SHOP, SOURCE};
-
+pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
+/// The name of a test's only pipeline, and of its database on each server.
+pub const SHOP: &str = "shop";
+pub const SOURCE: &str = Pipeline::SOURCE;
 /// What a sink with no name is called.
 pub const SINK: &str = "postgres";
 const TRANSACTIONS_PER_SECOND: u32 = 150;
@@ -39,8 +41,8 @@ impl Banks {
     /// Waits until the target has a transaction that the source commits after this call.
     pub async fn await_new_transaction(&self) {
         let goal = transactions(&self.source).await + 1;
-        let arrived = async || (transactions(&self.target).await >= goal).then_some(());
-        eventually("a new transaction to reach the target", arrived).await;
+        let arrived = async || transactions(&self.target).await >= goal;
+        until("a new transaction to reach the target", arrived).await;
     }
 
     /// Ends the load, and checks that the target then becomes an exact mirror.
@@ -54,8 +56,8 @@ impl Banks {
     pub async fn end_load(&self, load: Running) {
         load.kill().await;
         let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'";
-        let ended = async || (number(&self.source, sessions).await == 0).then_some(());
-        eventually("pgbench's sessions to end", ended).await;
+        let ended = async || number(&self.source, sessions).await == 0;
+        until("pgbench's sessions to end", ended).await;
     }
 }
 

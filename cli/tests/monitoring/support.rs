@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use forebay_client::proto::v1::{GetRunwayRequest, StreamRunway};
 use forebay_client::{Client, GroupConfig, Place, ProducerOptions, StreamConfig};
+pub use forebay_testkit::assert_has;
 use forebay_testkit::{Cli, Cluster, noise};
 use serde_json::Value;
 
@@ -17,13 +18,6 @@ pub async fn out(cluster: &Cluster, line: &str) -> String {
 
 pub async fn json(cluster: &Cluster, line: &str) -> Value {
     serde_json::from_str(&out(cluster, &format!("{line} --json")).await).unwrap()
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
 }
 
 /// With a group `g`.

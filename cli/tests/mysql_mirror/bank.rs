@@ -1,9 +1,9 @@
 //! A bank in the database [`SHOP`]. Each transfer changes two accounts, and adds its number to a
 //! history with no key, where nothing hides a repeat.
 
-use forebay_testkit::Mysql;
+use forebay_testkit::{Mysql, Pipeline};
 
-use crate::pipeline::{Pipeline, SHOP};
+use crate::SHOP;
 
 const ACCOUNTS: usize = 10;
 
@@ -44,7 +44,7 @@ impl Bank {
 
     /// Checks that the stream has each transfer once, whole and in order, and that no copy helped.
     pub async fn assert_captured(&self, pipeline: Pipeline<'_>) {
-        let changes = pipeline.changes().await;
+        let changes = pipeline.changes(0).await;
         let of = |operation| changes.iter().filter(move |change| change["operation"] == operation);
         let numbers: Vec<_> = of("insert").map(|it| it["after"]["transfer"].as_u64()).collect();
         assert_eq!(numbers, (0..self.transfers as u64).map(Some).collect::<Vec<_>>());

@@ -3,11 +3,11 @@
 
 use std::slice;
 
-use forebay_testkit::{Case, Cluster, Difference, Mysql, MysqlKind, on_both_engines};
+use forebay_testkit::{Case, Cluster, Difference, Mysql, MysqlKind, Pipeline, on_both_engines};
 use futures::future::join_all;
 use tokio::sync::Mutex;
 
-use crate::pipeline::{FOREBAY, Pipeline};
+use crate::FOREBAY;
 
 /// When a case's second half runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,7 @@ impl Stage {
     }
 
     fn pipeline<'a>(&'a self, name: &'a str) -> Pipeline<'a> {
-        Pipeline { cluster: &self.cluster, name }
+        self.cluster.pipeline(name)
     }
 
     /// Runs the cases in the database `name` under a pipeline of that name. Gives how the mirror

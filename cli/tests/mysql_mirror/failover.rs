@@ -1,9 +1,9 @@
 //! The primary dies and a replica is promoted: once under live capture, and once far ahead of it.
 
-use forebay_testkit::{Cluster, Mysql, MysqlKind, on_both_engines};
+use forebay_testkit::{Cluster, Mysql, MysqlKind, Pipeline, on_both_engines};
 
 use crate::bank::Bank;
-use crate::pipeline::{FOREBAY, Pipeline, SHOP, SOURCE};
+use crate::{FOREBAY, SHOP};
 
 const TRANSFERS: usize = 100;
 
@@ -16,7 +16,7 @@ async fn a_failover_loses_and_repeats_nothing(kind: MysqlKind) {
     // A file and an offset of one server must mean nothing on the other.
     second.purge_binlogs().await;
     second.replicate_from(&first).await;
-    let (mut bank, pipeline) = (Bank::create(&first).await, Pipeline::shop(&cluster));
+    let (mut bank, pipeline) = (Bank::create(&first).await, cluster.pipeline(SHOP));
     let from = format!("mysql://root@{},{}/{SHOP}", second.address(), first.address());
     pipeline.create(&from, &target.create_database(SHOP).await, &[]).succeeds().await;
     pipeline.wait().succeeds().await;
@@ -36,7 +36,7 @@ async fn a_failover_loses_and_repeats_nothing(kind: MysqlKind) {
     fail_over(&second, &first).await;
     bank.transfer(&first, TRANSFERS).await;
     pipeline.command("resume", &[]).succeeds().await;
-    pipeline.node_of(SOURCE, |_| true).await;
+    pipeline.node_of(Pipeline::SOURCE, |_| true).await;
     pipeline.wait().succeeds().await;
     first.database(SHOP).assert_mirrored_in(target.database(SHOP)).await;
     bank.assert_captured(pipeline).await;

@@ -2,7 +2,7 @@
 
 use forebay_testkit::{Cluster, Mysql, MysqlKind, on_both_engines, until};
 
-use crate::pipeline::{FOREBAY, Pipeline, SHOP};
+use crate::{FOREBAY, SHOP};
 
 const MIRROR: &str = "mirror";
 /// Of 10,000 bytes each, which makes three times the largest budget of a node's memory.
@@ -12,7 +12,7 @@ on_both_engines!(a_large_transaction_arrives_whole_though_the_node_is_killed);
 
 async fn a_large_transaction_arrives_whole_though_the_node_is_killed(kind: MysqlKind) {
     let cluster = Cluster::start(FOREBAY, 1).await;
-    let (server, pipeline) = (Mysql::new(kind).await, Pipeline::shop(&cluster));
+    let (server, pipeline) = (Mysql::new(kind).await, cluster.pipeline(SHOP));
     let (from, to) = (server.create_database(SHOP).await, server.create_database(MIRROR).await);
     let tables = "
         CREATE TABLE events (id int PRIMARY KEY, body text);

@@ -6,6 +6,8 @@ mod cases;
 mod failover;
 mod large_transaction;
 mod outage;
-#[path = "../mirror/pipeline.rs"]
-mod pipeline;
 mod random;
+
+const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
+/// The name of a test's only pipeline, and of its database on each server.
+const SHOP: &str = "shop";

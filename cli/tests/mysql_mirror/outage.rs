@@ -3,7 +3,7 @@
 use forebay_testkit::{Cluster, Mysql, MysqlKind, on_both_engines, until};
 
 use crate::bank::Bank;
-use crate::pipeline::{FOREBAY, Pipeline, SHOP};
+use crate::{FOREBAY, SHOP};
 
 const TRANSFERS: usize = 50;
 
@@ -12,7 +12,7 @@ on_both_engines!(the_source_purges_its_binlogs_while_the_sink_is_down);
 async fn the_source_purges_its_binlogs_while_the_sink_is_down(kind: MysqlKind) {
     let cluster = Cluster::start(FOREBAY, 1).await;
     let (source, target) = tokio::join!(Mysql::new(kind), Mysql::new(kind));
-    let (mut bank, pipeline) = (Bank::create(&source).await, Pipeline::shop(&cluster));
+    let (mut bank, pipeline) = (Bank::create(&source).await, cluster.pipeline(SHOP));
     let to = format!("mirror={}", target.create_database(SHOP).await);
     pipeline.create(&source.url(SHOP), &to, &[]).succeeds().await;
     pipeline.wait().succeeds().await;
@@ -32,7 +32,7 @@ async fn the_source_purges_its_binlogs_while_the_sink_is_down(kind: MysqlKind) {
     let missed = pipeline.end_offset().await - at_outage;
     until("the sink to tell of its trouble", async || {
         let sink = pipeline.task("mirror").await;
-        sink["last_error"].is_string() && sink["lag_records"].as_u64() >= Some(missed)
+        sink["last_error"].is_string() && sink["lag"].as_u64() >= Some(missed)
     })
     .await;
 

@@ -2,7 +2,7 @@
 
 use forebay_testkit::until;
 
-use crate::support::{Site, numbers};
+use crate::support::{SINK, Site, numbers};
 
 const STAGING_TABLES: &str = "SELECT COUNT(staging) FROM _forebay_tables";
 
@@ -45,7 +45,7 @@ pub async fn the_old_rows_serve_until_the_new_replace_them(site: &Site) {
 
 pub async fn a_seek_back_over_schema_changes_ends_where_it_began(site: &Site) {
     let rig = site.running("back", &tills(), "").await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     rig.source(
         "INSERT INTO tills VALUES (21, 0, 'o'); UPDATE tills SET cash = 1; DELETE FROM tills WHERE id = 1;
         UPDATE tills SET id = 30 WHERE id = 2; INSERT INTO tills VALUES (2, 2, 'again');
@@ -56,7 +56,7 @@ pub async fn a_seek_back_over_schema_changes_ends_where_it_began(site: &Site) {
     )
     .await;
     rig.assert_mirrored().await;
-    rig.seek(start).await;
+    rig.pipeline().seek(SINK, start).await;
     rig.source("INSERT INTO safes (id) VALUES (41)").await;
     rig.assert_same("SELECT * FROM safes ORDER BY id").await;
 }
@@ -64,19 +64,19 @@ pub async fn a_seek_back_over_schema_changes_ends_where_it_began(site: &Site) {
 pub async fn a_seek_forward_drops_nothing_until_a_copy(site: &Site) {
     let rig = site.running("forward", &tills(), "").await;
     rig.sink("pause").succeeds().await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     rig.source(
         "ALTER TABLE tills DROP old, ADD new text; INSERT INTO tills (id) VALUES (21), (22)",
     )
     .await;
-    until("capture", async || rig.end_offset().await >= start + 3).await;
-    rig.seek(rig.end_offset().await).await;
+    until("capture", async || rig.pipeline().end_offset().await >= start + 3).await;
+    rig.pipeline().seek(SINK, rig.pipeline().end_offset().await).await;
     rig.sink("resume").succeeds().await;
 
     rig.source("UPDATE tills SET new = 'n' WHERE id IN (1, 21); DELETE FROM tills WHERE id = 22")
         .await;
     rig.assert_same("SELECT id, cash, new FROM tills ORDER BY id").await;
     assert_eq!(rig.target("SELECT COUNT(old) FROM tills").await, "20");
-    rig.pipeline("recopy", &[]).succeeds().await;
+    rig.pipeline().command("recopy", &[]).succeeds().await;
     rig.assert_mirrored().await;
 }

@@ -43,7 +43,7 @@ pub async fn no_value_is_cut_rounded_or_merged(site: &Site) {
         ("may round", "MODIFY at datetime(6)"),
         ("truncated for column 'code'", "MODIFY code varchar(7)"),
     ] {
-        rig.assert_stops(&[named]).await;
+        rig.pipeline().assert_stops(&[named]).await;
         rig.target(&format!("ALTER TABLE prices {mend}")).await;
     }
     rig.assert_same("SELECT id, code, MICROSECOND(at) FROM prices ORDER BY id").await;
@@ -53,7 +53,7 @@ pub async fn rows_that_the_sink_did_not_write_go_only_with_leave(site: &Site) {
     let schema = "CREATE TABLE stock (id int PRIMARY KEY); INSERT INTO stock VALUES";
     let rig = site.rig("theirs", &format!("{schema} (1)"), &format!("{schema} (2)")).await;
     rig.apply("", "").succeeds().await;
-    rig.assert_stops(&["stock", "replace_rows=true"]).await;
+    rig.pipeline().assert_stops(&["stock", "replace_rows=true"]).await;
     assert_eq!(rig.target("SELECT * FROM stock").await, "2");
     rig.apply("", "options = { replace_rows = 'true' }").succeeds().await;
     rig.assert_mirrored().await;

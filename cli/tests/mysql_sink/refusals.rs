@@ -1,19 +1,22 @@
 //! Changes that the target will not take, and targets that will not do.
 
-use crate::support::{Site, assert_has, numbers};
+use forebay_testkit::assert_has;
+
+use crate::support::{Site, numbers};
 
 const LOADS: &str = "CREATE TABLE loads (id int PRIMARY KEY, tons int);";
 
 pub async fn a_refused_row_is_found_parked_and_replayed(site: &Site) {
     let rig = site.running("parked", LOADS, "").await;
     rig.target("ALTER TABLE loads ADD CONSTRAINT light CHECK (tons < 9)").await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     rig.source(&format!(
         "INSERT INTO loads VALUES (0, 0); INSERT INTO loads SELECT n, IF(n = 700, 9, 1) FROM {}",
         numbers(1000)
     ))
     .await;
-    rig.assert_stops(&[&format!("offset {}", start + 700), "parked.loads", "(id=700)", "light"])
+    rig.pipeline()
+        .assert_stops(&[&format!("offset {}", start + 700), "parked.loads", "(id=700)", "light"])
         .await;
     assert_eq!(rig.target("SELECT * FROM loads").await, "0|0", "only the transaction before it");
 
@@ -59,7 +62,7 @@ pub async fn a_target_that_has_drifted_is_never_written_over(site: &Site) {
     ] {
         rig.target(drift).await;
         rig.source(change).await;
-        rig.assert_stops(&[named]).await;
+        rig.pipeline().assert_stops(&[named]).await;
         rig.target(mend).await;
     }
     rig.assert_mirrored().await;
@@ -83,7 +86,7 @@ pub async fn the_check_gives_grants_that_suffice(site: &Site) {
     )
     .await;
     rig.assert_mirrored().await;
-    rig.pipeline("rm", &["--yes"]).succeeds().await;
+    rig.pipeline().command("rm", &["--yes"]).succeeds().await;
     assert_eq!(rig.target("SHOW TABLES").await, "hauls");
 }
 
@@ -91,7 +94,7 @@ pub async fn the_source_is_no_target(site: &Site) {
     let mut rig = site.rig("looped", LOADS, "").await;
     rig.target_url = site.server.url("").replace("mysql://", "mariadb://");
     rig.apply("", "options = { replace_rows = 'true' }").succeeds().await;
-    rig.assert_stops(&["the source's own"]).await;
-    rig.pipeline("rm", &["--yes"]).succeeds().await;
+    rig.pipeline().assert_stops(&["the source's own"]).await;
+    rig.pipeline().command("rm", &["--yes"]).succeeds().await;
     assert_eq!(rig.source("SHOW DATABASES LIKE '_forebay'; SHOW TABLES").await, "loads");
 }

@@ -1,6 +1,6 @@
 //! Pipelines between databases of one server.
 
-use forebay_testkit::{Cli, Cluster, Mysql, MysqlKind, until};
+use forebay_testkit::{Cli, Cluster, Mysql, MysqlKind, Pipeline, until};
 
 pub const SINK: &str = "copy";
 
@@ -54,18 +54,15 @@ impl Rig<'_> {
 
     /// Defines the pipeline by a file, with these further lines for its source and its sink.
     pub fn apply(&self, source_lines: &str, sink_lines: &str) -> Cli {
-        let (name, from, to) = (self.name, self.site.server.url(self.name), &self.target_url);
+        let (from, to) = (self.site.server.url(self.name), &self.target_url);
         let definition = format!(
-            "name = '{name}'\n[source]\nurl = '{from}'\n{source_lines}\n\
-             [sinks.{SINK}]\nurl = '{to}'\n{sink_lines}\n"
+            "[source]\nurl = '{from}'\n{source_lines}\n[sinks.{SINK}]\nurl = '{to}'\n{sink_lines}\n"
         );
-        let path = self.site.cluster.path(&format!("{name}.toml"));
-        std::fs::write(&path, definition).unwrap();
-        self.site.cluster.cli(["pipeline", "apply", path.to_str().unwrap()])
+        self.pipeline().apply(&definition)
     }
 
-    pub fn pipeline(&self, verb: &str, args: &[&str]) -> Cli {
-        self.site.cluster.cli(["pipeline", verb, self.name].iter().chain(args))
+    pub fn pipeline(&self) -> Pipeline<'_> {
+        self.site.cluster.pipeline(self.name)
     }
 
     pub fn sink(&self, verb: &str) -> Cli {
@@ -73,7 +70,7 @@ impl Rig<'_> {
     }
 
     pub async fn wait(&self) {
-        self.pipeline("wait", &["--timeout", "40s"]).succeeds().await;
+        self.pipeline().wait().succeeds().await;
     }
 
     pub async fn await_target(&self, query: &str, expected: &str) {
@@ -91,33 +88,10 @@ impl Rig<'_> {
         self.wait().await;
         assert_eq!(self.target(query).await, self.source(query).await, "{query}");
     }
-
-    /// Checks that the sink cannot catch up, for a cause that has all these words.
-    pub async fn assert_stops(&self, words: &[&str]) {
-        let said = self.pipeline("wait", &["--timeout", "40s"]).fails().await.stderr;
-        assert!(said.contains("did not catch up:"), "it was still trying: {said}");
-        assert_has(&said, words);
-    }
-
-    pub async fn end_offset(&self) -> u64 {
-        self.site.cluster.client().await.stream(self.name).await.unwrap().end_offset
-    }
-
-    pub async fn seek(&self, offset: u64) {
-        let seek = ["group", "seek", self.name, SINK, "--to", &offset.to_string(), "--yes"];
-        self.site.cluster.cli(seek).succeeds().await;
-    }
 }
 
 /// A table of the numbers `n` from 1.
 pub fn numbers(count: u32) -> String {
     let list = Vec::from_iter((1..=count).map(|n| n.to_string())).join(",");
     format!("JSON_TABLE('[{list}]', '$[*]' COLUMNS (n int PATH '$')) numbers")
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, words: &[&str]) {
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in: {text}");
-    }
 }

@@ -51,6 +51,6 @@ pub async fn every_value_arrives_and_is_found_again(site: &Site) {
     ))
     .await;
     rig.assert_mirrored().await;
-    rig.pipeline("recopy", &[]).succeeds().await;
+    rig.pipeline().command("recopy", &[]).succeeds().await;
     rig.assert_mirrored().await;
 }

@@ -40,13 +40,13 @@ impl Stage {
     }
 
     fn rewind(&self, position: &str) -> Cli {
-        self.pipeline("rewind", &["--to", position, "--yes"])
+        self.pipeline().command("rewind", &["--to", position, "--yes"])
     }
 
     /// The exit status must agree with the verdict.
     async fn audit(&self) -> Value {
-        let output = self.pipeline("audit", &["--json"]).run().await;
-        let audit: Value = serde_json::from_slice(&output.stdout).expect(&output.stderr);
+        let output = self.pipeline().command("audit", &["--json"]).run().await;
+        let audit = output.json();
         assert_eq!(audit["passed"], output.status.success(), "{audit}");
         audit
     }
@@ -58,13 +58,13 @@ impl Stage {
     }
 
     async fn warnings(&self) -> String {
-        self.status().await["warnings"].to_string()
+        self.pipeline().source().await["warnings"].to_string()
     }
 
     /// Waits for the source's warning.
     async fn alert(&self) -> String {
         eventually("the audit's alert", async || {
-            let warnings = self.status().await["warnings"].as_array()?.clone();
+            let warnings = self.pipeline().source().await["warnings"].as_array()?.clone();
             let mut warnings = warnings.iter().filter_map(Value::as_str);
             warnings.find(|it| it.contains("the audit found")).map(str::to_owned)
         })
@@ -73,7 +73,7 @@ impl Stage {
 
     /// The changes before the first REWIND, and those after it.
     async fn changes_around_rewind(&self) -> (Vec<Value>, Vec<Value>) {
-        let mut changes = self.changes(0).await;
+        let mut changes = self.pipeline().changes(0).await;
         let at = changes.iter().position(|it| it["operation"] == "rewind").expect("a REWIND");
         let after = changes.split_off(at + 1);
         (changes, after)
@@ -94,16 +94,15 @@ impl Stage {
     /// of its position, by which this one passes over the transaction.
     async fn drop_transaction(&self, script: &str) -> (Vec<Value>, Commit) {
         let (from, client) = (self.server.url("shop"), self.cluster.client().await);
-        self.wait().succeeds().await;
-        self.pipeline("pause", &[]).succeeds().await;
+        self.pipeline().wait().succeeds().await;
+        self.pipeline().command("pause", &[]).succeeds().await;
         let create = ["pipeline", "create", "decoy", "--from", &from, "--no-copy"];
         self.cluster.cli(create).succeeds().await;
         self.sql(&format!("BEGIN; {script}; COMMIT")).await;
         self.cluster.cli(["pipeline", "wait", "decoy"]).succeeds().await;
         self.cluster.cli(["pipeline", "pause", "decoy"]).succeeds().await;
         let later = client.producer_info("_forebay.decoy.source.writer").await.unwrap().position;
-        let read = self.cluster.cli(["read", "decoy", "--format", "changes"]).succeeds().await;
-        let changes = read.text().lines().map(|line| line.parse().unwrap()).collect();
+        let changes = self.cluster.pipeline("decoy").changes(0).await;
         (changes, Commit::new().position(later.unwrap()))
     }
 
@@ -112,7 +111,7 @@ impl Stage {
         let client = self.cluster.client().await;
         let producer = client.producer(ProducerOptions::named(WRITER)).await.unwrap();
         producer.commit(commit).await.unwrap().await.unwrap();
-        self.pipeline("resume", &[]).succeeds().await;
+        self.pipeline().command("resume", &[]).succeeds().await;
     }
 }
 
@@ -161,7 +160,7 @@ async fn mend_a_dropped_transaction(server: impl Future<Output = Mysql>) {
          DELETE FROM item WHERE id = 2; FLUSH BINARY LOGS; INSERT INTO shape VALUES (2, 4)",
     )
     .await;
-    let refusal = shop.wait().fails().await.stderr;
+    let refusal = shop.pipeline().wait().fails().await.stderr;
     assert!(refusal.contains("(id=4)"), "{refusal}");
 
     let alert = shop.alert().await;
@@ -223,28 +222,28 @@ async fn a_rewind_reads_the_raw_stream_after_a_purge_and_survives_a_kill(kind: M
     .await;
     let insert = |id| format!("INSERT INTO item VALUES ({id}, 'more', 0);");
     shop.sql(&(10..10 + ROWS).map(insert).collect::<String>()).await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
 
     // The first update comes a second time, and undoes the next.
-    shop.pipeline("pause", &[]).succeeds().await;
+    shop.pipeline().command("pause", &[]).succeeds().await;
     shop.commit_as_source(
         Commit::new().record("shop", Record::new(shop.value_with(b"stale").await)),
     )
     .await;
     shop.sql("INSERT INTO note VALUES ('after')").await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
     assert_eq!(shop.in_target("SELECT name FROM item WHERE id = 1").await, "stale");
     let audit = shop.audit().await;
     assert_eq!(audit["mismatches"], 1, "{audit}");
     assert!(shop.alert().await.contains("again or out of order"));
 
     shop.server.purge_binlogs().await;
-    shop.pipeline("recopy", &["item"]).succeeds().await;
+    shop.pipeline().command("recopy", &["item"]).succeeds().await;
     let position = audit["rewind_to"].as_str().unwrap();
     shop.rewind(position).succeeds().await;
-    let rewound_at = shop.end_offset().await;
+    let rewound_at = shop.pipeline().end_offset().await;
     until("the replay to go on", async || {
-        shop.end_offset().await > rewound_at
+        shop.pipeline().end_offset().await > rewound_at
             || !shop.warnings().await.contains("rewind is under way")
     })
     .await;
@@ -261,12 +260,12 @@ async fn a_rewind_reads_the_raw_stream_after_a_purge_and_survives_a_kill(kind: M
     assert!(audit["problems"][0].to_string().contains("the source has purged"), "{audit}");
     assert!(!shop.warnings().await.contains("audit"));
     shop.sql("DELETE FROM item WHERE id = 10").await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
     let counted = shop.assert_audit_passes().await["transactions"].as_u64();
     assert_eq!(counted, audit["transactions"].as_u64().map(|before| before + 1));
 
     // The binlog may be another from here on, with the same positions.
-    shop.pipeline("recopy", &["--restart-capture"]).succeeds().await;
+    shop.pipeline().command("recopy", &["--restart-capture", "--yes"]).succeeds().await;
     shop.assert_mirrored().await;
     let refusal = shop.rewind(position).fails().await.stderr;
     assert!(refusal.contains("nor does keep_binlog have it"), "{refusal}");
@@ -290,10 +289,10 @@ async fn a_healthy_pipeline_raises_no_alarm(kind: MysqlKind) {
          XA START 'short'; INSERT INTO note VALUES ('yes'); XA END 'short'; XA COMMIT 'short' ONE PHASE;",
     )
     .await;
-    shop.pipeline("recopy", &[]).succeeds().await;
+    shop.pipeline().command("recopy", &[]).succeeds().await;
     shop.sql("UPDATE note SET body = 'copied'; FLUSH BINARY LOGS; TRUNCATE shape").await;
     until("the TRUNCATE to be captured", async || {
-        shop.changes(0).await.iter().any(|it| it["operation"] == "truncate")
+        shop.pipeline().changes(0).await.iter().any(|it| it["operation"] == "truncate")
     })
     .await;
     assert_eq!(shop.assert_audit_passes().await["transactions"], 4);
@@ -325,10 +324,10 @@ async fn a_healthy_pipeline_raises_no_alarm(kind: MysqlKind) {
         source.exclude_tables = excluded;
         source.endpoint.as_mut().unwrap().options.insert("keep_binlog".into(), keep.into());
         client.update_pipeline(pipeline, stored.revision).await.unwrap();
-        shop.pipeline("resume", &[]).succeeds().await;
+        shop.pipeline().command("resume", &[]).succeeds().await;
         shop.sql(&format!("INSERT INTO item VALUES ({id}, '', 0); INSERT INTO note VALUES ('')"))
             .await;
-        shop.wait().succeeds().await;
+        shop.pipeline().wait().succeeds().await;
         until("the raw events to go", async || {
             let raw = client.stream("_forebay.shop.source.binlog").await.unwrap();
             raw.start_offset >= if keep == "0s" { raw.end_offset } else { 1 }
@@ -344,20 +343,20 @@ async fn an_audit_follows_a_failover_and_tells_of_other_rows_and_trimmed_ones(ki
     let mut shop = Stage::on(Arc::new(old), "shop").await;
     shop.sql(TABLES).await;
     let from = format!("mysql://root@{},{}/shop", shop.server.address(), new.address());
-    shop.pipeline("create", &["--from", &from]).succeeds().await;
+    shop.pipeline().command("create", &["--from", &from]).succeeds().await;
     shop.sql("INSERT INTO item VALUES (3, 'old', 3)").await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
     new.catch_up_with(&shop.server).await;
     shop.server.kill();
     new.promote().await;
     shop.server = Arc::new(new);
     shop.sql("INSERT INTO item VALUES (4, 'new', 4)").await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
     assert_eq!(shop.assert_audit_passes().await["transactions"], 2);
 
     // The stream gets the last row once more, under the id of the next transaction.
     let (dropped, commit) = shop.drop_transaction("INSERT INTO item VALUES (5, 'true', 5)").await;
-    let [last, next] = [shop.changes(0).await, dropped]
+    let [last, next] = [shop.pipeline().changes(0).await, dropped]
         .map(|changes| item_changes(&changes).last().unwrap()[0].as_str().unwrap().to_owned());
     let mut forged = shop.value_with(b"new").await;
     let at = forged.windows(last.len()).position(|it| it == last.as_bytes()).unwrap();
@@ -368,14 +367,14 @@ async fn an_audit_follows_a_failover_and_tells_of_other_rows_and_trimmed_ones(ki
     shop.rewind(audit["rewind_to"].as_str().unwrap()).succeeds().await;
     until("the alert to end", async || !shop.warnings().await.contains("audit")).await;
     shop.sql("INSERT INTO item VALUES (6, 'trimmed', 6)").await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
 
-    let (client, end) = (shop.cluster.client().await, shop.end_offset().await);
+    let (client, end) = (shop.cluster.client().await, shop.pipeline().end_offset().await);
     client.create_group("shop", "reader", Place::End, Default::default()).await.unwrap();
     shop.cluster.cli(["stream", "edit", "shop", "--keep", "0s"]).succeeds().await;
     until("a trim", async || client.stream("shop").await.unwrap().start_offset == end).await;
     shop.sql("INSERT INTO item VALUES (7, 'retained', 7)").await;
-    shop.wait().succeeds().await;
+    shop.pipeline().wait().succeeds().await;
     let audit = shop.audit().await;
     assert_eq!(audit["mismatches"], 0, "{audit}");
     assert!(audit["problems"][0].to_string().contains("no longer retains"), "{audit}");

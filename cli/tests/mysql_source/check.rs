@@ -12,7 +12,7 @@ forebay_testkit::on_both_engines!(
 );
 
 async fn complaint(stage: &Stage, from: &str, args: &[&str]) -> (bool, String) {
-    let output = stage.pipeline("check", &[&["--from", from], args].concat()).run().await;
+    let output = stage.pipeline().command("check", &[&["--from", from], args].concat()).run().await;
     (output.status.success(), format!("{}{}", output.text(), output.stderr))
 }
 

@@ -99,6 +99,6 @@ async fn tls_and_each_kind_of_password_work(kind: MysqlKind) {
 async fn a_server_without_tls_is_refused_where_it_is_required() {
     let stage = Stage::new(MysqlKind::Mariadb, "in_the_clear").await;
     let url = format!("{}?sslmode=require", stage.url());
-    let output = stage.pipeline("check", &["--from", &url]).fails().await;
+    let output = stage.pipeline().command("check", &["--from", &url]).fails().await;
     assert!(output.to_string().contains("does not offer TLS"), "{output}");
 }

@@ -69,7 +69,8 @@ async fn write_randomly(stage: &Stage, seed: u64, is_over: &AtomicBool) {
 }
 
 async fn until_copied(stage: &Stage, rows: u64) {
-    let has_come = async || stage.status().await["copy"]["rows_done"].as_u64() >= Some(rows);
+    let has_come =
+        async || stage.pipeline().source().await["copy"]["rows_done"].as_u64() >= Some(rows);
     until("the copy to go on", has_come).await;
 }
 
@@ -81,13 +82,13 @@ async fn copy_under_load(stage: Stage) {
         until_copied(&stage, 200).await;
         stage.cluster.node(0).kill();
         stage.cluster.node(0).start().await;
-        stage.wait().succeeds().await;
+        stage.pipeline().wait().succeeds().await;
         is_over.store(true, Relaxed);
     };
     let write = |seed| write_randomly(&stage, seed, &is_over);
     tokio::join!(copy, write(1), write(2));
     stage.assert_mirrored().await;
-    let story = stage.story(0).await;
+    let story = stage.pipeline().story(0).await;
     assert_eq!(story.iter().filter(|it| *it == "copy_begin keyed").count(), 1, "it resumes");
 }
 
@@ -118,8 +119,8 @@ async fn a_table_with_no_key_that_is_never_quiet_ends_on_mysql() {
     };
     let copy = async {
         let has_locked = async || {
-            stage.pipeline("recopy", &[]).succeeds().await;
-            stage.wait().succeeds().await;
+            stage.pipeline().command("recopy", &[]).succeeds().await;
+            stage.pipeline().wait().succeeds().await;
             !stage.sql("SHOW GLOBAL STATUS LIKE 'Com_lock_tables'").await.ends_with("|0")
         };
         until("a copy that needs its lock", has_locked).await;
@@ -151,7 +152,7 @@ async fn chunks_follow_the_order_of_any_key(kind: MysqlKind) {
     stage.assert_mirrored().await;
     // The sink would hide a row that came twice.
     let (rows, others) = (1100 + 2000 + 1100 + 12, 3 * 4 + 1);
-    assert_eq!(stage.end_offset().await, rows + others);
+    assert_eq!(stage.pipeline().end_offset().await, rows + others);
 }
 
 async fn schema_changes_and_a_new_sink_may_come_in_the_middle(kind: MysqlKind) {
@@ -173,8 +174,8 @@ async fn schema_changes_and_a_new_sink_may_come_in_the_middle(kind: MysqlKind) {
 
     let damage = "DELETE FROM keyless";
     tokio::join!(stage.in_target(damage), second.sql(damage));
-    stage.pipeline("recopy", &["keyless", "--sink", "second"]).succeeds().await;
-    stage.wait().succeeds().await;
+    stage.pipeline().command("recopy", &["keyless", "--sink", "second"]).succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     source.assert_mirrored_in(second).await;
     assert_eq!(stage.in_target("SELECT COUNT(*) FROM keyless").await, "0");
 }

@@ -16,9 +16,9 @@ forebay_testkit::on_both_engines!(
 const TABLE: &str = "CREATE TABLE a (id INT PRIMARY KEY, note VARCHAR(20));";
 
 async fn assert_stops_and_restarts(stage: &Stage, cause: &str) {
-    let complaint = stage.wait().fails().await.stderr;
+    let complaint = stage.pipeline().wait().fails().await.stderr;
     assert!(complaint.contains(cause) && complaint.contains("--restart-capture"), "{complaint}");
-    stage.pipeline("recopy", &["--restart-capture"]).succeeds().await;
+    stage.pipeline().command("recopy", &["--restart-capture", "--yes"]).succeeds().await;
     stage.assert_mirrored().await;
 }
 
@@ -53,8 +53,8 @@ async fn a_broken_binlog_stops_capture_until_it_is_restarted(kind: MysqlKind) {
         fs::write(path, bytes).unwrap();
     };
     stage.unseen(damage).await;
-    stage.until_status("last_error", "checksum").await;
-    let captured = serde_json::to_string(&stage.changes(0).await).unwrap();
+    stage.pipeline().until_source("last_error", "checksum").await;
+    let captured = serde_json::to_string(&stage.pipeline().changes(0).await).unwrap();
     assert!(captured.contains("whole") && !captured.contains("amaged"));
     assert_stops_and_restarts(&stage, "checksum").await;
 
@@ -71,22 +71,22 @@ async fn a_primary_that_has_diverged_is_refused(kind: MysqlKind) {
     stage.sql(TABLE).await;
     let from = format!("mysql://root@{},{}/diverged", stage.server.address(), replica.address());
     let to = target.create_database("diverged_mirror").await;
-    stage.pipeline("create", &["--from", &from, "--to", &to]).succeeds().await;
+    stage.pipeline().command("create", &["--from", &from, "--to", &to]).succeeds().await;
     replica.catch_up_with(&stage.server).await;
     replica.sql("", "STOP REPLICA").await;
     stage.sql("INSERT INTO a VALUES (1, 'lost')").await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
 
     replica.sql("diverged", "INSERT INTO a VALUES (2, ''); INSERT INTO a VALUES (3, '')").await;
     stage.server.kill();
     replica.promote().await;
-    let complaint = stage.wait().fails().await.stderr;
+    let complaint = stage.pipeline().wait().fails().await.stderr;
     assert!(
         complaint.contains("lacks transactions") && complaint.contains("--restart-capture"),
         "{complaint}"
     );
-    stage.pipeline("recopy", &["--restart-capture"]).succeeds().await;
-    stage.wait().succeeds().await;
+    stage.pipeline().command("recopy", &["--restart-capture", "--yes"]).succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     assert_eq!(target.sql("diverged_mirror", "SELECT id FROM a ORDER BY id").await, "2\n3");
 }
 
@@ -105,9 +105,9 @@ async fn it_starts_at_gtids_or_at_an_offset(kind: MysqlKind) {
     let within_the_first = format!("{file}:{}", at.parse::<u64>().unwrap() + 80);
     for start in [&gtids, &offset, &within_the_first] {
         stage.start(&stage.url(), &["--no-copy", "--start-at", start]).await;
-        assert_eq!(stage.story(0).await, ["insert a", "insert a"], "from {start}");
+        assert_eq!(stage.pipeline().story(0).await, ["insert a", "insert a"], "from {start}");
         assert_eq!(stage.in_target("SELECT id FROM a ORDER BY id; DROP TABLE a").await, "2\n3");
-        stage.pipeline("rm", &["--yes"]).succeeds().await;
+        stage.pipeline().command("rm", &["--yes"]).succeeds().await;
     }
     let refused = stage.create(&stage.url(), &["--start-at", "0/16B3748"]).fails().await.stderr;
     assert!(refused.contains("is no position"), "{refused}");
@@ -125,7 +125,7 @@ async fn with_no_gtids_on_mysql_the_file_and_offset_serve() {
     stage.sql_unseen("INSERT INTO b VALUES (1); FLUSH BINARY LOGS; UPDATE a SET id = 2").await;
     stage.sql("INSERT INTO b VALUES (1)").await;
     stage.assert_mirrored().await;
-    let last = stage.changes(0).await.pop().unwrap().to_string();
+    let last = stage.pipeline().changes(0).await.pop().unwrap().to_string();
     assert!(last.contains(&format!("{}:", stage.server.binlogs().await.pop().unwrap())), "{last}");
 
     let purge = async {
@@ -147,8 +147,8 @@ async fn with_no_gtids_on_mysql_the_file_and_offset_serve() {
     stage
         .sql("INSERT INTO b VALUES (3); SET GLOBAL gtid_mode = ON; INSERT INTO b VALUES (4)")
         .await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     stage.sql_unseen("INSERT INTO b VALUES (5)").await;
     stage.assert_mirrored().await;
-    stage.until_status("position", &stage.sql("SELECT @@server_uuid").await).await;
+    stage.pipeline().until_source("position", &stage.sql("SELECT @@server_uuid").await).await;
 }

@@ -36,7 +36,7 @@ async fn select_all_but(stage: &Stage, table: &str) {
     let path = stage.cluster.path("pipeline.toml");
     std::fs::write(&path, definition).unwrap();
     stage.cluster.cli(["pipeline", "apply", path.to_str().unwrap()]).succeeds().await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
 }
 
 async fn prepared_rows_outlive_a_kill_and_a_purge(kind: MysqlKind) {
@@ -46,16 +46,16 @@ async fn prepared_rows_outlive_a_kill_and_a_purge(kind: MysqlKind) {
     select_all_but(&stage, "late").await;
     stage.sql("XA COMMIT 'early'").await;
     stage.assert_mirrored().await;
-    stage.until_status("warnings", "was prepared before capture began").await;
+    stage.pipeline().until_source("warnings", "was prepared before capture began").await;
 
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     stage.sql(&prepare("small", "UPDATE a SET body = 'small' WHERE id = 1;")).await;
     stage.sql(&prepare("large", &large(100))).await;
     stage.sql(&prepare("undone", &large(200))).await;
-    stage.wait().succeeds().await;
-    assert_eq!(stage.story(from).await, [""; 0]);
+    stage.pipeline().wait().succeeds().await;
+    assert_eq!(stage.pipeline().story(from).await, [""; 0]);
     stage.server.purge_binlogs().await;
-    stage.until_status("position", &stage.server.gtid_position().await).await;
+    stage.pipeline().until_source("position", &stage.server.gtid_position().await).await;
     stage.cluster.node(0).kill();
     stage.sql("XA COMMIT 'large'; XA ROLLBACK 'undone'; DELETE FROM a WHERE id = 100; XA COMMIT 'small'").await;
     stage
@@ -65,7 +65,7 @@ async fn prepared_rows_outlive_a_kill_and_a_purge(kind: MysqlKind) {
     stage.assert_mirrored().await;
     let inserts = ["insert a"; 15];
     assert_eq!(
-        stage.story(from).await,
+        stage.pipeline().story(from).await,
         [&inserts[..], &["delete a", "update a"], &inserts].concat()
     );
     let (client, spool) =
@@ -78,14 +78,14 @@ async fn prepared_rows_outlive_a_kill_and_a_purge(kind: MysqlKind) {
     stage.sql(&prepare("unselected", "INSERT INTO late VALUES (1);")).await;
     let statement = prepare("statement", "UPDATE a SET body = 'unseen' WHERE id = 1;");
     stage.sql(&format!("SET binlog_format = STATEMENT; {statement}")).await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     select_all_but(&stage, "other").await;
     stage.sql("XA COMMIT 'statement'; XA COMMIT 'unselected'").await;
     stage.assert_mirrored().await;
 
     let as_text = prepare("text", "INSERT INTO a VALUES (2, '');");
     stage.sql(&format!("SET binlog_format = STATEMENT; {as_text}")).await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     stage.sql("XA COMMIT 'text'").await;
     stage.assert_mirrored().await;
 }
@@ -94,7 +94,7 @@ async fn large_transactions_leave_out_what_they_rolled_back(kind: MysqlKind) {
     let stage = Stage::new(kind, "savepoints").await;
     stage.sql(&format!("{TABLE} CREATE TABLE log (id INT PRIMARY KEY) ENGINE = MyISAM")).await;
     stage.start(&stage.url(), &[]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     // The server logs what it rolls back once it has done something that it cannot undo.
     let lasting = |id| {
         let insert = kind.choose(String::new(), format!("INSERT INTO log VALUES ({id});"));
@@ -114,7 +114,7 @@ async fn large_transactions_leave_out_what_they_rolled_back(kind: MysqlKind) {
     ];
     stage.sql(&script.concat()).await;
     stage.assert_mirrored().await;
-    let story = stage.story(from).await;
+    let story = stage.pipeline().story(from).await;
     assert_eq!(count(&story, "insert a"), 17, "{story:?}");
     assert_eq!(story.len(), 17 + kind.choose(0, 2), "{story:?}");
 }
@@ -130,12 +130,12 @@ async fn unlogged_changes_make_their_tables_be_copied_again(kind: MysqlKind) {
         INSERT INTO child SELECT id, id FROM parent; INSERT INTO note SELECT id FROM child;";
     stage.sql(tables).await;
     stage.start(&stage.url(), &[]).await;
-    stage.until_status("warnings", "foreign key up of unlogged.child").await;
+    stage.pipeline().until_source("warnings", "foreign key up of unlogged.child").await;
     let copied = async |script: &str| {
-        let from = stage.end_offset().await;
+        let from = stage.pipeline().end_offset().await;
         stage.sql(script).await;
         stage.assert_mirrored().await;
-        let story = stage.story(from).await;
+        let story = stage.pipeline().story(from).await;
         ["parent", "child", "note"].map(|table| story.contains(&format!("copy_end {table}")))
     };
     assert_eq!(copied("UPDATE parent SET n = 1").await, [false; 3]);
@@ -146,17 +146,17 @@ async fn unlogged_changes_make_their_tables_be_copied_again(kind: MysqlKind) {
     let partial = "SET binlog_row_image = MINIMAL; INSERT INTO parent (id) VALUES (5);
         SET binlog_row_image = FULL; UPDATE parent SET n = 2";
     assert_eq!(copied(partial).await, [true, false, false]);
-    stage.until_status("warnings", "binlog_row_image").await;
+    stage.pipeline().until_source("warnings", "binlog_row_image").await;
     let statement = "SET binlog_format = STATEMENT; INSERT INTO note VALUES (NULL)";
     assert_eq!(copied(statement).await, [false, false, true]);
-    stage.until_status("warnings", "binlog_format").await;
+    stage.pipeline().until_source("warnings", "binlog_format").await;
 
-    stage.pipeline("rm", &["--yes"]).succeeds().await;
+    stage.pipeline().command("rm", &["--yes"]).succeeds().await;
     stage.in_target("DROP TABLE parent, child, note").await;
     stage.start(&stage.url(), &["--from-option", "cascades=warn"]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     stage.sql("DELETE FROM parent WHERE id = 2").await;
-    stage.wait().succeeds().await;
-    assert_eq!(stage.story(from).await, ["delete parent"]);
-    stage.until_status("warnings", "sinks will differ").await;
+    stage.pipeline().wait().succeeds().await;
+    assert_eq!(stage.pipeline().story(from).await, ["delete parent"]);
+    stage.pipeline().until_source("warnings", "sinks will differ").await;
 }

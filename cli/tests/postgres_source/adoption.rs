@@ -34,14 +34,14 @@ async fn an_adopted_slot_is_read_from_the_given_place_and_outlives_the_pipeline(
     stage.start(&url, &args(lsn.trim())).await;
     stage.sql("CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)").await;
     stage.assert_mirrored().await;
-    assert_eq!(stage.story(0).await, ["insert a", "schema_change b", "insert b"]);
+    assert_eq!(stage.pipeline().story(0).await, ["insert a", "schema_change b", "insert b"]);
     assert_eq!(stage.published().await, "a\nb", "nothing of the pipeline's is published");
     let dump = Cli::new(Postgres::program("pg_dump"), ["--exclude-table=a", &stage.owner_url()]);
     dump.succeeds().await;
-    stage.pipeline("pause", &[]).succeeds().await;
-    stage.pipeline("check", &[]).succeeds().await;
+    stage.pipeline().command("pause", &[]).succeeds().await;
+    stage.pipeline().command("check", &[]).succeeds().await;
 
-    stage.pipeline("rm", &["--yes"]).succeeds().await;
+    stage.pipeline().command("rm", &["--yes"]).succeeds().await;
     let left = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database();
         SELECT pubname FROM pg_publication; SELECT evtname FROM pg_event_trigger";
     assert_eq!(stage.admin(left).await, "left_behind\nIt's");
@@ -64,8 +64,8 @@ async fn a_paused_pipeline_with_no_trigger_passes_its_check_once_the_slot_has_mo
         "SELECT confirmed_flush_lsn > '{lsn}' FROM pg_replication_slots WHERE slot_name = 'moved_on'"
     );
     until("the slot to move", async || stage.admin(&has_moved).await == "t").await;
-    stage.pipeline("pause", &[]).succeeds().await;
-    stage.pipeline("check", &[]).succeeds().await;
+    stage.pipeline().command("pause", &[]).succeeds().await;
+    stage.pipeline().command("check", &[]).succeeds().await;
 }
 
 #[tokio::test]
@@ -77,7 +77,7 @@ async fn an_adopted_publication_is_never_altered() {
     stage.start(&stage.superuser_url(), &["--from-option", "publication=theirs"]).await;
     stage.sql("CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)").await;
     let fix = r#"ALTER PUBLICATION "theirs" ADD TABLE ONLY public.b;"#;
-    let complaint = stage.wait().fails().await.stderr;
+    let complaint = stage.pipeline().wait().fails().await.stderr;
     assert!(complaint.contains(fix), "{complaint}");
     assert_eq!(stage.published().await, "a");
     stage.sql(fix).await;
@@ -90,6 +90,6 @@ async fn without_a_copy_only_later_rows_come() {
     stage.sql(&format!("{TABLE} INSERT INTO a VALUES (1)")).await;
     stage.create(&stage.owner_url(), &["--no-copy"]).succeeds().await;
     stage.sql("INSERT INTO a VALUES (2); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (3)").await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     assert_eq!(stage.in_target("TABLE a; TABLE b").await, "2\n3");
 }

@@ -24,7 +24,8 @@ async fn every_fault_is_listed_at_once_with_sql_that_mends_it() {
     stage.admin(tables).await;
     let url = stage.server.url_as("Plain", &stage.name);
     let args = ["--exclude-columns", "secret", "--exclude-tables", "ignored"];
-    let check = stage.pipeline("check", &[&["--json", "--from", &url], &args[..]].concat());
+    let check =
+        stage.pipeline().command("check", &[&["--json", "--from", &url], &args[..]].concat());
     let problems: Vec<Value> = serde_json::from_slice(&check.fails().await.stdout).unwrap();
     let texts = |field: &str| {
         problems.iter().map(|it| it[field].as_str().unwrap_or("")).collect::<Vec<_>>().join("\n")

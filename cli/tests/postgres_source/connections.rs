@@ -38,7 +38,7 @@ async fn tls_and_each_kind_of_password_work() {
         stage.assert_mirrored().await;
         let ssl = "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_replication USING (pid)";
         assert_eq!(stage.admin(ssl).await, is_encrypted);
-        stage.pipeline("rm", &["--yes"]).succeeds().await;
+        stage.pipeline().command("rm", &["--yes"]).succeeds().await;
         stage.in_target("DROP TABLE a").await;
     }
 }

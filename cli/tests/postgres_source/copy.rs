@@ -62,19 +62,20 @@ async fn it_is_exact_under_random_writes_and_restarts() {
     let copy = async {
         stage.create(&stage.superuser_url(), &["--copy-rows-per-second", "400"]).succeeds().await;
         for rows in [250, 700] {
-            let has_come =
-                async || stage.status().await["copy"]["rows_done"].as_u64() >= Some(rows);
+            let has_come = async || {
+                stage.pipeline().source().await["copy"]["rows_done"].as_u64() >= Some(rows)
+            };
             until("the copy to go on", has_come).await;
-            stage.pipeline("pause", &[]).succeeds().await;
-            stage.pipeline("resume", &[]).succeeds().await;
+            stage.pipeline().command("pause", &[]).succeeds().await;
+            stage.pipeline().command("resume", &[]).succeeds().await;
         }
-        stage.wait().succeeds().await;
+        stage.pipeline().wait().succeeds().await;
         is_over.store(true, Relaxed);
     };
     let write = |seed| write_randomly(&stage, seed, &is_over);
     tokio::join!(copy, write(1), write(2), write(3));
     stage.assert_mirrored().await;
-    let story = stage.story(0).await;
+    let story = stage.pipeline().story(0).await;
     assert_eq!(story.iter().filter(|it| *it == "copy_begin keyed").count(), 1, "it resumes");
 }
 
@@ -84,9 +85,13 @@ async fn rows_that_move_behind_the_cursor_are_fetched_even_after_a_restart() {
     stage.sql(&tables()).await;
     let args = ["--copy-rows-per-second", "400", "--tables", "keyed"];
     stage.create(&stage.superuser_url(), &args).succeeds().await;
-    until("a chunk", async || stage.status().await["copy"]["rows_done"].as_u64() > Some(0)).await;
+    until("a chunk", async || {
+        stage.pipeline().source().await["copy"]["rows_done"].as_u64() > Some(0)
+    })
+    .await;
     stage.sql("UPDATE keyed SET id = -id WHERE id > 1800; DROP TABLE keyless").await;
-    until("the update", async || stage.story(0).await.contains(&"update keyed".into())).await;
+    until("the update", async || stage.pipeline().story(0).await.contains(&"update keyed".into()))
+        .await;
     stage.sql_unseen("UPDATE keyed SET id = id - 10000 WHERE id < -2300").await;
     stage.assert_mirrored().await;
 }
@@ -105,7 +110,8 @@ async fn chunks_follow_the_order_of_any_key() {
     stage.sql(tables).await;
     stage.start(&stage.superuser_url(), &[]).await;
     stage.assert_mirrored().await;
-    let rows = stage.story(0).await.iter().filter(|it| it.starts_with("copied_row")).count();
+    let rows =
+        stage.pipeline().story(0).await.iter().filter(|it| it.starts_with("copied_row")).count();
     assert_eq!(rows, 10_000);
 }
 
@@ -114,12 +120,12 @@ async fn it_waits_for_a_writer_from_before_the_table_was_published() {
     let stage = Stage::alone("early").await;
     stage.sql("CREATE TABLE later (id int PRIMARY KEY); CREATE TABLE a (id int PRIMARY KEY)").await;
     stage.start(&stage.owner_url(), &["--tables", "a,b"]).await;
-    stage.pipeline("pause", &[]).succeeds().await;
+    stage.pipeline().command("pause", &[]).succeeds().await;
     stage.sql("ALTER TABLE later RENAME TO b").await;
     let writer = stage.server.client(&stage.name).await;
     writer.batch_execute("BEGIN; INSERT INTO b VALUES (1)").await.unwrap();
-    stage.pipeline("resume", &[]).succeeds().await;
-    stage.until_status("warnings", "the copy of public.b waits for transaction").await;
+    stage.pipeline().command("resume", &[]).succeeds().await;
+    stage.pipeline().until_source("warnings", "the copy of public.b waits for transaction").await;
     writer.batch_execute("COMMIT; INSERT INTO b VALUES (2)").await.unwrap();
     stage.assert_mirrored().await;
     stage.sql("INSERT INTO b VALUES (3)").await;
@@ -134,14 +140,18 @@ async fn a_commit_that_is_logged_and_not_yet_visible_is_not_undone() {
     let stage = Stage::on(Arc::new(server), "invisible").await;
     stage.sql("CREATE TABLE a AS SELECT generate_series(1, 300) id, 0 n; ALTER TABLE a ADD PRIMARY KEY (id)").await;
     stage.create(&stage.superuser_url(), &["--copy-rows-per-second", "100"]).succeeds().await;
-    until("a chunk", async || stage.status().await["copy"]["rows_done"].as_u64() > Some(0)).await;
+    until("a chunk", async || {
+        stage.pipeline().source().await["copy"]["rows_done"].as_u64() > Some(0)
+    })
+    .await;
 
     let writer = stage.server.client(&stage.name).await;
     let write = writer.batch_execute("SET synchronous_commit = on; UPDATE a SET n = 1");
     let release = async {
-        until("the update", async || stage.story(0).await.contains(&"update a".into())).await;
+        until("the update", async || stage.pipeline().story(0).await.contains(&"update a".into()))
+            .await;
         let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
-        let outlasts_a_copy = stage.pipeline("wait", &["--timeout", "4s"]);
+        let outlasts_a_copy = stage.pipeline().command("wait", &["--timeout", "4s"]);
         outlasts_a_copy.deadline(Duration::from_secs(30)).fails().await;
         stage.admin(&format!("SELECT pg_cancel_backend(pid) {waiting}")).await;
     };
@@ -155,14 +165,14 @@ async fn a_table_that_cannot_be_read_holds_up_no_other() {
     stage.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)").await;
     stage.start(&stage.owner_url(), &[]).await;
     stage.sql("INSERT INTO a VALUES (1); ALTER TABLE a ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
-    stage.pipeline("recopy", &[]).succeeds().await;
+    stage.pipeline().command("recopy", &[]).succeeds().await;
     stage.sql("INSERT INTO b VALUES (1)").await;
-    let complaint = stage.wait().fails().await.stderr;
+    let complaint = stage.pipeline().wait().fails().await.stderr;
     assert!(
         complaint.contains("cannot copy public.a") && complaint.contains("row-level"),
         "{complaint}"
     );
-    assert!(stage.story(0).await.contains(&"insert b".into()));
+    assert!(stage.pipeline().story(0).await.contains(&"insert b".into()));
     stage.admin("ALTER ROLE guarded BYPASSRLS").await;
     stage.assert_mirrored().await;
 }
@@ -172,7 +182,10 @@ async fn schema_changes_and_a_new_sink_may_come_in_the_middle() {
     let stage = Stage::new("middle").await;
     stage.sql(&tables()).await;
     stage.create(&stage.superuser_url(), &["--copy-rows-per-second", "800"]).succeeds().await;
-    until("a chunk", async || stage.status().await["copy"]["rows_done"].as_u64() > Some(0)).await;
+    until("a chunk", async || {
+        stage.pipeline().source().await["copy"]["rows_done"].as_u64() > Some(0)
+    })
+    .await;
     let second = stage.server.create_database("middle_second").await;
     stage.cluster.cli(["sink", "add", PIPELINE, "second", "--to", &second]).succeeds().await;
     let changes = "

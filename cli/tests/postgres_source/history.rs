@@ -44,15 +44,19 @@ async fn a_restored_or_replaced_server_stops_capture_until_it_is_restarted() {
     let target = Postgres::shared().await;
     let to = target.create_database("restored_mirror").await;
     stage.sql(TABLE).await;
-    stage.pipeline("create", &["--from", &stage.superuser_url(), "--to", &to]).succeeds().await;
-    stage.wait().succeeds().await;
+    stage
+        .pipeline()
+        .command("create", &["--from", &stage.superuser_url(), "--to", &to])
+        .succeeds()
+        .await;
+    stage.pipeline().wait().succeeds().await;
     target.psql("restored_mirror", "CREATE INDEX own ON a (id)").await;
     let backup = tempfile::tempdir().unwrap();
     stage.server.stop().await;
     copy_files(stage.server.data_dir(), backup.path()).await;
     stage.server.start().await;
     stage.admin("SELECT pg_switch_wal(); INSERT INTO a VALUES (1)").await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
 
     other.create_database("restored").await;
     other.psql("restored", &format!("{TABLE} INSERT INTO a VALUES (2)")).await;
@@ -64,13 +68,13 @@ async fn a_restored_or_replaced_server_stops_capture_until_it_is_restarted() {
         stage.server.stop().await;
         copy_files(files, stage.server.data_dir()).await;
         stage.server.start().await;
-        let complaint = stage.wait().fails().await.stderr;
+        let complaint = stage.pipeline().wait().fails().await.stderr;
         assert!(
             complaint.contains(cause) && complaint.contains("--restart-capture"),
             "{complaint}"
         );
-        stage.pipeline("recopy", &["--restart-capture"]).succeeds().await;
-        stage.wait().succeeds().await;
+        stage.pipeline().command("recopy", &["--restart-capture", "--yes"]).succeeds().await;
+        stage.pipeline().wait().succeeds().await;
         assert_eq!(target.psql("restored_mirror", "TABLE a").await, rows);
     }
     assert_eq!(target.psql("restored_mirror", "SELECT to_regclass('own')").await, "own");

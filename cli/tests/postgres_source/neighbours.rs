@@ -9,15 +9,15 @@ async fn the_slot_of_a_quiet_database_follows_the_log() {
     let stage = Stage::new("quiet").await;
     stage.sql("CREATE TABLE a (id int PRIMARY KEY)").await;
     stage.start(&stage.owner_url(), &[]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     let lsn = stage.in_target("CREATE TABLE elsewhere (); SELECT pg_current_wal_lsn()").await;
     let slot = "FROM pg_replication_slots WHERE database = current_database()";
     stage.until(&format!("SELECT confirmed_flush_lsn >= '{lsn}' {slot}")).await;
     // The position is never behind the slot, or this would look like a slot that was advanced.
     stage.cluster.node(0).kill();
     stage.cluster.node(0).start().await;
-    stage.wait().succeeds().await;
-    assert_eq!(stage.end_offset().await, from);
+    stage.pipeline().wait().succeeds().await;
+    assert_eq!(stage.pipeline().end_offset().await, from);
 }
 
 #[tokio::test]
@@ -46,7 +46,7 @@ async fn pipelines_share_a_database_and_each_leaves_nothing() {
     stage.sql("ALTER TABLE a DROP n").await;
     stage.assert_mirrored().await;
 
-    stage.pipeline("rm", &["--yes"]).succeeds().await;
+    stage.pipeline().command("rm", &["--yes"]).succeeds().await;
     let left = "
         SELECT slot_name FROM pg_replication_slots WHERE database = current_database();
         SELECT pubname FROM pg_publication; SELECT evtname FROM pg_event_trigger;
@@ -74,8 +74,10 @@ async fn a_long_read_gives_way_to_ddl() {
     let stage = Stage::new("yielding").await;
     stage.sql("CREATE TABLE a AS SELECT generate_series(1, 1000) n; ALTER TABLE a REPLICA IDENTITY FULL").await;
     stage.create(&stage.owner_url(), &["--copy-rows-per-second", "1"]).succeeds().await;
-    until("a row", async || stage.story(0).await.contains(&"copied_row a".into())).await;
+    until("a row", async || stage.pipeline().story(0).await.contains(&"copied_row a".into())).await;
     stage.sql("ALTER TABLE a ADD m int").await;
-    let begun = async || stage.story(0).await.iter().filter(|it| *it == "copy_begin a").count() > 1;
+    let begun = async || {
+        stage.pipeline().story(0).await.iter().filter(|it| *it == "copy_begin a").count() > 1
+    };
     until("the copy to start over", begun).await;
 }

@@ -16,8 +16,8 @@ async fn what_is_beyond_doubt_needs_no_copy() {
     stage.sql(&tables(&["a", "b", "c", "d"])).await;
     stage.sql("CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE d ADD m mood; ALTER TABLE b REPLICA IDENTITY FULL").await;
     stage.start(&stage.owner_url(), &[]).await;
-    stage.until_status("warnings", "event trigger").await;
-    let from = stage.end_offset().await;
+    stage.pipeline().until_source("warnings", "event trigger").await;
+    let from = stage.pipeline().end_offset().await;
     let script = "
         ALTER TABLE a ADD added text DEFAULT 'then'; ALTER TABLE a RENAME n TO renamed;
         ALTER TABLE b RENAME TO e; INSERT INTO e VALUES (2, 2); VACUUM FULL e;
@@ -27,7 +27,7 @@ async fn what_is_beyond_doubt_needs_no_copy() {
     stage.assert_mirrored().await;
     let story =
         "insert b, truncate d, drop_table c, schema_change a, schema_change e, schema_change d";
-    assert_eq!(stage.story(from).await.join(", "), story);
+    assert_eq!(stage.pipeline().story(from).await.join(", "), story);
 }
 
 #[tokio::test]

@@ -11,13 +11,13 @@ async fn tables_come_and_go_with_their_names() {
         |name| format!("CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1);");
     stage.sql(&["in_a", "out_b", "in_old"].map(table).concat()).await;
     stage.start(&stage.superuser_url(), &["--tables", "in_*", "--exclude-tables", "*_old"]).await;
-    stage.pipeline("pause", &[]).succeeds().await;
+    stage.pipeline().command("pause", &[]).succeeds().await;
     stage.sql(&["in_c", "inxd", "in_e_old", "_forebay_f"].map(table).concat()).await;
     assert_eq!(stage.published().await, "in_a\nin_c");
 
     stage.sql("ALTER TABLE in_a RENAME TO out_a; ALTER TABLE out_b RENAME TO in_b").await;
-    stage.pipeline("resume", &[]).succeeds().await;
-    stage.wait().succeeds().await;
+    stage.pipeline().command("resume", &[]).succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     assert_eq!(stage.published().await, "in_b\nin_c");
     assert_eq!(stage.in_target(NAMES).await, "in_b\nin_c");
     assert_eq!(stage.in_target("TABLE in_b; TABLE in_c").await, "1\n1");
@@ -37,16 +37,16 @@ async fn an_excluded_column_never_reaches_the_stream() {
         INSERT INTO a VALUES (2, 'hush'); UPDATE b SET n = 2 WHERE secret = 'hush';
         ALTER TABLE c ADD secret text DEFAULT 'hush'; INSERT INTO c VALUES (3);";
     stage.sql(changes).await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     let rows = "TABLE a ORDER BY 1; TABLE b ORDER BY 1; TABLE c";
     assert_eq!(stage.in_target(rows).await, "1\n2\n1\n2\n3");
-    let stream = format!("{:?}", stage.changes(0).await).to_lowercase();
+    let stream = format!("{:?}", stage.pipeline().changes(0).await).to_lowercase();
     assert!(!stream.contains("hush") && !stream.contains("secret"), "{stream}");
 
     stage.sql("ALTER TABLE c RENAME secret TO renamed").await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     stage.sql_unseen("ALTER TABLE c RENAME TO d; INSERT INTO d VALUES (4)").await;
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
     assert_eq!(stage.in_target("TABLE d ORDER BY 1").await, "3\n4");
 }
 
@@ -61,14 +61,14 @@ async fn odd_names_and_patterns_stay_text() {
     );
     stage.sql(&create).await;
     stage.start(&stage.superuser_url(), &["--tables", r#"it's "$$.<<tables>>\\ %*"#]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     let later = r#""it's ""$$"."<<tables>>\ %'""#;
     stage
         .sql(&format!("CREATE TABLE {later} (id int PRIMARY KEY); INSERT INTO {later} VALUES (1)"))
         .await;
     stage.assert_mirrored().await;
     assert_eq!(
-        stage.story(from).await,
+        stage.pipeline().story(from).await,
         [r"schema_change <<tables>>\ %'", r"insert <<tables>>\ %'"]
     );
 }

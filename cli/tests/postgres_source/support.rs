@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use forebay_testkit::{Cli, Cluster, Postgres, assert_mirrored, until};
-use serde_json::Value;
+use forebay_testkit::{Cli, Cluster, Pipeline, Postgres, assert_mirrored, until};
 
 pub const PIPELINE: &str = "shop";
 
@@ -68,68 +67,30 @@ impl Stage {
         .await;
     }
 
-    /// `forebay pipeline VERB shop ARGS...`
-    pub fn pipeline(&self, verb: &str, args: &[&str]) -> Cli {
-        self.cluster.cli(["pipeline", verb, PIPELINE].iter().chain(args))
+    pub fn pipeline(&self) -> Pipeline<'_> {
+        self.cluster.pipeline(PIPELINE)
     }
 
     pub fn create(&self, from: &str, args: &[&str]) -> Cli {
-        let to = self.server.url(&self.target);
-        self.pipeline("create", &[&["--from", from, "--to", &to], args].concat())
+        self.pipeline().create(from, &self.server.url(&self.target), args)
     }
 
     /// Creates the pipeline, and waits for its copy.
     pub async fn start(&self, from: &str, args: &[&str]) {
         self.create(from, args).succeeds().await;
-        self.wait().succeeds().await;
-    }
-
-    pub fn wait(&self) -> Cli {
-        self.pipeline("wait", &["--timeout", "55s"])
+        self.pipeline().wait().succeeds().await;
     }
 
     /// Runs a script as the owner while capture is paused.
     pub async fn sql_unseen(&self, script: &str) {
-        self.pipeline("pause", &[]).succeeds().await;
+        self.pipeline().command("pause", &[]).succeeds().await;
         self.sql(script).await;
-        self.pipeline("resume", &[]).succeeds().await;
+        self.pipeline().command("resume", &[]).succeeds().await;
     }
 
     pub async fn assert_mirrored(&self) {
-        self.wait().succeeds().await;
+        self.pipeline().wait().succeeds().await;
         assert_mirrored(&self.superuser_url(), &self.server.url(&self.target)).await;
-    }
-
-    /// The source task's status.
-    pub async fn status(&self) -> Value {
-        let output = self.pipeline("status", &["--json"]).succeeds().await;
-        serde_json::from_slice::<Value>(&output.stdout).unwrap()["tasks"][0].take()
-    }
-
-    /// Waits until a field of the source task's status has this text in it.
-    pub async fn until_status(&self, field: &str, text: &str) {
-        let has_it = async || self.status().await[field].to_string().contains(text);
-        until(&format!("{field} to have {text:?}"), has_it).await;
-    }
-
-    pub async fn end_offset(&self) -> u64 {
-        self.cluster.client().await.stream(PIPELINE).await.unwrap().end_offset
-    }
-
-    pub async fn changes(&self, from: u64) -> Vec<Value> {
-        let args = ["read", PIPELINE, "--format", "changes", "--from", &from.to_string()];
-        let output = self.cluster.cli(args).succeeds().await;
-        output.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-
-    /// Each change as its operation and its table's name.
-    pub async fn story(&self, from: u64) -> Vec<String> {
-        let tell = |change: &Value| {
-            let [operation, table] =
-                ["operation", "table"].map(|it| change[it].as_str().unwrap_or("-"));
-            format!("{operation} {table}")
-        };
-        self.changes(from).await.iter().map(tell).collect()
     }
 
     /// The names of the published tables, in order, one a line.

@@ -9,7 +9,7 @@ async fn each_statement_has_its_place_and_needs_no_copy() {
         .sql("CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE a (id int PRIMARY KEY, m mood)")
         .await;
     stage.start(&stage.superuser_url(), &[]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     let script = "
         INSERT INTO a VALUES (1, 'calm');
         ALTER TABLE a ADD n int DEFAULT 7;
@@ -31,7 +31,7 @@ async fn each_statement_has_its_place_and_needs_no_copy() {
     stage.assert_mirrored().await;
     let story = "insert a, schema_change a, schema_change a, insert a, schema_change b, insert b, \
         schema_change p, insert p, schema_change c, truncate c, truncate p, schema_change a, drop_table c";
-    assert_eq!(stage.story(from).await.join(", "), story);
+    assert_eq!(stage.pipeline().story(from).await.join(", "), story);
 }
 
 #[tokio::test]
@@ -39,7 +39,7 @@ async fn no_row_overtakes_the_ddl_before_it() {
     let stage = Stage::new("overtaking").await;
     stage.sql("CREATE TABLE t0 (id int PRIMARY KEY)").await;
     stage.start(&stage.superuser_url(), &[]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     let step = |n: u32| {
         format!(
             "DROP TABLE t{}; CREATE TABLE t{n} (id int PRIMARY KEY); INSERT INTO t{n} VALUES (1);
@@ -49,7 +49,7 @@ async fn no_row_overtakes_the_ddl_before_it() {
     };
     stage.sql(&format!("BEGIN; {} COMMIT", (1..=5).map(step).collect::<String>())).await;
     stage.assert_mirrored().await;
-    let story = stage.story(from).await;
+    let story = stage.pipeline().story(from).await;
     let operations: Vec<_> = story.iter().filter_map(|it| it.split(' ').next()).collect();
     assert_eq!(
         operations,
@@ -62,12 +62,12 @@ async fn a_message_that_the_trigger_did_not_write_is_ignored() {
     let stage = Stage::new("impostor").await;
     stage.sql("CREATE TABLE a (id int PRIMARY KEY)").await;
     stage.start(&stage.superuser_url(), &[]).await;
-    let from = stage.end_offset().await;
+    let from = stage.pipeline().end_offset().await;
     let name = stage.admin("SELECT pubname FROM pg_publication").await;
     let notice = "json_build_object('dropped', ARRAY['a'::regclass::oid::int8])::text";
     stage.sql(&format!("SELECT pg_logical_emit_message(true, '{name}', {notice})")).await;
     stage.assert_mirrored().await;
-    assert_eq!(stage.end_offset().await, from);
+    assert_eq!(stage.pipeline().end_offset().await, from);
     let may_read = format!("SELECT has_table_privilege('impostor', '{name}.secret', 'SELECT')");
     assert_eq!(stage.admin(&may_read).await, "f");
 }
@@ -78,7 +78,7 @@ async fn a_schema_that_another_role_made_is_not_used() {
     stage.start(&stage.superuser_url(), &[]).await;
     let name = stage.admin("SELECT pubname FROM pg_publication").await;
     stage.sql_unseen(&format!("RESET ROLE; ALTER SCHEMA {name} OWNER TO squatter")).await;
-    stage.until_status("last_error", "belongs to another role").await;
+    stage.pipeline().until_source("last_error", "belongs to another role").await;
 }
 
 #[tokio::test]
@@ -125,20 +125,20 @@ async fn a_table_that_loses_its_identity_takes_writes_and_comes_back() {
         CREATE TABLE e1 PARTITION OF e DEFAULT; INSERT INTO e TABLE a; UPDATE e SET n = 3;
         SELECT * INTO f FROM a; DELETE FROM f;";
     stage.sql_unseen(losses).await;
-    let complaint = stage.wait().fails().await.stderr;
+    let complaint = stage.pipeline().wait().fails().await.stderr;
     for table in ["a", "b", "c", "d", "e", "f"] {
         assert!(
             complaint.contains(&format!("table public.{table} is not captured")),
             "{complaint}"
         );
     }
-    stage.until_status("warnings", "ALTER TABLE public.e1 REPLICA IDENTITY FULL").await;
+    stage.pipeline().until_source("warnings", "ALTER TABLE public.e1 REPLICA IDENTITY FULL").await;
 
     let fixes = ["a", "b", "c", "d", "e1", "f"]
         .map(|it| format!("ALTER TABLE {it} REPLICA IDENTITY FULL;"));
     stage.sql(&fixes.concat()).await;
     stage.assert_mirrored().await;
-    assert_eq!(stage.status().await["warnings"].to_string(), "[]");
+    assert_eq!(stage.pipeline().source().await["warnings"].to_string(), "[]");
 }
 
 #[tokio::test]

@@ -55,10 +55,10 @@ async fn two_pipelines_take_one_table_through_renames_widening_and_drops() {
     expected.extend(rig.source_rows(&one, &[1], "number, remark, NULL").await);
     rig.assert_rows(columns, &expected).await;
 
-    rig.pipeline("rm", &["--yes"]).succeeds().await;
+    rig.pipeline().command("rm", &["--yes"]).succeeds().await;
     rig.assert_rows(columns, &expected).await;
     for target in &rig.targets {
-        assert_eq!(target.database.catalog("table_name", "tables", "").await, "orders");
+        assert_eq!(target.catalog("table_name", "tables", "").await, "orders");
     }
     let own_schema = "SELECT count(*) FROM pg_namespace WHERE nspname = '_forebay'";
     assert_eq!(rig.targets[0].database.sql(own_schema).await, "0");
@@ -72,7 +72,7 @@ async fn columns_swap_names_also_after_a_seek_and_a_type_that_nothing_holds_stop
     let source = rig.postgres_shards(&rig.name, &[1, 2], create).await;
     rig.merge(&rig.name, &source, "").await;
     rig.wait().await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     let writes = "UPDATE shard_#.orders SET id = #1; INSERT INTO shard_#.orders VALUES (#2, 3, 4);
         DELETE FROM shard_#.orders WHERE id = #1";
     source.sql(&each(&[1, 2], writes)).await;

@@ -32,7 +32,7 @@ async fn a_key_that_is_taken_is_refused_in_a_copy_and_after_it() {
     assert_rows(&["1|1", "2|2", "9|-9"]).await;
     rig.each_sink("park", &[]).await;
     source.sql("UPDATE shard_2.orders SET total = 21 WHERE id = 1; TRUNCATE shard_1.orders").await;
-    _ = rig.pipeline("wait", &["--timeout", "50s"]).run().await;
+    _ = rig.pipeline().wait().run().await;
     rig.each_sink("replay", &[]).await;
     rig.wait().await;
     assert_rows(&["1|21", "2|2", "9|-9"]).await;

@@ -10,10 +10,10 @@ async fn a_rule_renames_tables_and_follows_their_renames() {
     let create =
         "CREATE TABLE shard_#.orders (id int PRIMARY KEY); INSERT INTO shard_#.orders VALUES (#)";
     let source = rig.postgres_shards(&rig.name, &[1, 2], create).await;
-    let [one, two] = [0, 1].map(|at| rig.targets[at].database.url());
-    let flags = ["--from", &source.url(), "--to", &one, "--to", &two, "--rename", "shard_*.*=s*_*"];
+    let [one, two] = [0, 1].map(|at| &rig.targets[at].database.url);
+    let flags = ["--from", &source.url, "--to", one, "--to", two, "--rename", "shard_*.*=s*_*"];
     let public = ["--to-option", "postgres.schema=public"];
-    rig.pipeline("create", &[&flags[..], &public].concat()).succeeds().await;
+    rig.pipeline().command("create", &[&flags[..], &public].concat()).succeeds().await;
     rig.wait().await;
     source
         .sql("ALTER TABLE shard_2.orders RENAME TO sales; INSERT INTO shard_2.sales VALUES (3)")

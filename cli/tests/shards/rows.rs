@@ -30,16 +30,17 @@ async fn a_truncate_a_recopy_and_a_drop_touch_one_shards_rows() {
     // The sinks miss changes of two shards, and only one of them is copied again.
     let mut expected = rig.source_rows(&source, &[1, 3], "id, total").await;
     rig.each_sink("pause", &[]).await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     let missed = "DELETE FROM shard_#.orders WHERE total = 5; UPDATE shard_#.orders SET total = 0 WHERE total = 6";
     source.sql(&each(&[2, 3], missed)).await;
-    until("the changes to be captured", async || rig.end_offset().await >= start + 4).await;
-    rig.seek(rig.end_offset().await).await;
+    until("the changes to be captured", async || rig.pipeline().end_offset().await >= start + 4)
+        .await;
+    rig.seek(rig.pipeline().end_offset().await).await;
     rig.each_sink("resume", &[]).await;
     rig.wait().await;
 
     rig.merge(&rig.name, &source, "copy_rows_per_second = 1").await;
-    rig.pipeline("recopy", &["shard_2.orders"]).succeeds().await;
+    rig.pipeline().command("recopy", &["shard_2.orders"]).succeeds().await;
     let states = "SELECT state FROM _forebay.members ORDER BY origin";
     let first = &rig.targets[0].database;
     until("the copy to begin", async || first.sql(states).await == "tolerant\ncopying\ntolerant")
@@ -78,7 +79,7 @@ async fn with_an_origin_column_shards_may_have_no_key() {
     source
         .sql("DELETE FROM shard_2.orders WHERE total = 1; UPDATE shard_3.orders SET total = 3; TRUNCATE shard_1.orders")
         .await;
-    rig.pipeline("recopy", &["shard_3.orders"]).succeeds().await;
+    rig.pipeline().command("recopy", &["shard_3.orders"]).succeeds().await;
     rig.assert_merged(&source, &[1, 2, 3], "total").await;
 
     let keyed = "CREATE SCHEMA shard_4; CREATE TABLE shard_4.orders (total int PRIMARY KEY);

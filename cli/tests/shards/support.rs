@@ -1,69 +1,27 @@
 //! A cluster, a server of each kind, and the databases that shards are merged into.
 
-use std::sync::Arc;
-
-use forebay_testkit::{Cli, Cluster, Mysql, MysqlKind, Postgres, eventually, until};
+use forebay_testkit::{
+    Cluster, Database, Engine, MysqlKind, Pipeline, Server, assert_has, eventually, until,
+};
 use futures::future::join_all;
-use serde_json::Value;
 
 /// Shards are schemas or databases whose names end in `_` and a number.
 const RULES: &str = "['*_*.orders=orders', '*_*.archive=archive']";
-
-#[derive(Clone)]
-pub enum Server {
-    Postgres(Arc<Postgres>),
-    Mysql(Arc<Mysql>),
-}
-
-#[derive(Clone)]
-pub struct Database {
-    pub server: Server,
-    pub name: String,
-}
-
-impl Database {
-    pub async fn create(server: &Server, name: String) -> Self {
-        match server {
-            Server::Postgres(server) => server.create_database(&name).await,
-            Server::Mysql(server) => server.create_database(&name).await,
-        };
-        Self { server: server.clone(), name }
-    }
-
-    pub fn url(&self) -> String {
-        match &self.server {
-            Server::Postgres(server) => server.url(&self.name),
-            Server::Mysql(server) => server.url(&self.name),
-        }
-    }
-
-    pub async fn sql(&self, script: &str) -> String {
-        match &self.server {
-            Server::Postgres(server) => server.psql(&self.name, script).await,
-            Server::Mysql(server) => server.sql(&self.name, script).await,
-        }
-    }
-
-    /// Sorted, and with nothing for NULL.
-    pub async fn rows(&self, query: &str) -> Vec<String> {
-        let text = self.sql(query).await.replace("NULL", "");
-        let mut rows = Vec::from_iter(text.lines().map(str::to_owned));
-        rows.sort();
-        rows
-    }
-
-    /// From `information_schema`, for this database's tables.
-    pub async fn catalog(&self, what: &str, view: &str, rest: &str) -> String {
-        let schema = if matches!(self.server, Server::Postgres(_)) { "public" } else { &self.name };
-        let from = format!("information_schema.{view} WHERE table_schema = '{schema}'");
-        self.sql(&format!("SELECT {what} FROM {from} {rest}")).await.replace('\n', " ")
-    }
-}
 
 pub struct Target {
     /// Its name is also the sink's.
     pub database: Database,
     pub has_origin: bool,
+}
+
+impl Target {
+    /// From `information_schema`, for its tables.
+    pub async fn catalog(&self, what: &str, view: &str, rest: &str) -> String {
+        let database = &self.database;
+        let schema = if database.is_postgres() { "public" } else { &database.name };
+        let from = format!("information_schema.{view} WHERE table_schema = '{schema}'");
+        database.sql(&format!("SELECT {what} FROM {from} {rest}")).await.replace('\n', " ")
+    }
 }
 
 pub struct Rig {
@@ -80,14 +38,13 @@ impl Rig {
     pub async fn new(name: &str, kind: MysqlKind, origins: &[bool]) -> Self {
         let cluster = Cluster::start(env!("CARGO_BIN_EXE_forebay"), 1);
         let (cluster, postgres, mysql) =
-            tokio::join!(cluster, Postgres::shared(), Mysql::shared(kind));
+            tokio::join!(cluster, Server::shared(Engine::Postgres), Server::shared(kind.into()));
         let name = format!("{name}{}", kind.choose("my", "ma"));
-        let (postgres, mysql, mut targets) =
-            (Server::Postgres(postgres), Server::Mysql(mysql), Vec::new());
+        let mut targets = Vec::new();
         for (engine, server) in [("postgres", &postgres), ("mysql", &mysql)] {
             for &has_origin in origins {
                 let name = format!("{name}{engine}{}", if has_origin { "origin" } else { "bare" });
-                targets.push(Target { database: Database::create(server, name).await, has_origin });
+                targets.push(Target { database: server.create_database(&name).await, has_origin });
             }
         }
         Self { cluster, postgres, mysql, name, targets }
@@ -96,14 +53,14 @@ impl Rig {
     /// A PostgreSQL database with a schema `shard_N` for each number, in which the script has run with
     /// that number for `#`.
     pub async fn postgres_shards(&self, name: &str, numbers: &[u32], script: &str) -> Database {
-        let source = Database::create(&self.postgres, name.to_owned()).await;
+        let source = self.postgres.create_database(name).await;
         source.sql(&each(numbers, &format!("CREATE SCHEMA shard_#; {script}"))).await;
         source
     }
 
     /// The same with a database `NAME_N` for each, on the other server. `@` stands for that.
     pub async fn mysql_shards(&self, numbers: &[u32], script: &str) -> Database {
-        let source = Database { server: self.mysql.clone(), name: String::new() };
+        let source = self.mysql.database("");
         source.sql(&self.each(numbers, &format!("CREATE DATABASE @; {script}"))).await;
         source
     }
@@ -114,24 +71,21 @@ impl Rig {
 
     /// Creates a pipeline with a sink for each target, all of which get its one copy.
     pub async fn merge(&self, pipeline: &str, source: &Database, source_lines: &str) {
-        let mut file =
-            format!("name = '{pipeline}'\n[source]\nurl = '{}'\n{source_lines}\n", source.url());
+        let mut file = format!("[source]\nurl = '{}'\n{source_lines}\n", source.url);
         for Target { database, has_origin } in &self.targets {
-            let (name, url) = (&database.name, database.url());
+            let Database { name, url, .. } = database;
             let origin = if *has_origin { "origin_column = 'shard'" } else { "" };
             file += &format!("[sinks.{name}]\nurl = '{url}'\nmerge = {RULES}\n{origin}\n");
         }
-        let path = self.cluster.path(&format!("{pipeline}.toml"));
-        std::fs::write(&path, file).unwrap();
-        self.cluster.cli(["pipeline", "apply", path.to_str().unwrap()]).succeeds().await;
+        self.cluster.pipeline(pipeline).apply(&file).succeeds().await;
     }
 
-    pub fn pipeline(&self, verb: &str, args: &[&str]) -> Cli {
-        self.cluster.cli(["pipeline", verb, &self.name].iter().chain(args))
+    pub fn pipeline(&self) -> Pipeline<'_> {
+        self.cluster.pipeline(&self.name)
     }
 
     pub async fn wait(&self) {
-        self.pipeline("wait", &["--timeout", "50s"]).succeeds().await;
+        self.pipeline().wait().succeeds().await;
     }
 
     pub async fn each_sink(&self, verb: &str, args: &[&str]) {
@@ -161,14 +115,9 @@ impl Rig {
         self.cluster.node(0).start().await;
     }
 
-    pub async fn end_offset(&self) -> u64 {
-        self.cluster.client().await.stream(&self.name).await.unwrap().end_offset
-    }
-
     pub async fn seek(&self, offset: u64) {
         for Target { database, .. } in &self.targets {
-            let seek = ["group", "seek", &self.name, &database.name, "--to", &offset.to_string()];
-            self.cluster.cli(seek.iter().chain(&["--yes"])).succeeds().await;
+            self.pipeline().seek(&database.name, offset).await;
         }
     }
 
@@ -213,12 +162,12 @@ impl Rig {
 
     /// But for the origin, in their order, with a `!` for NOT NULL.
     pub async fn assert_columns(&self, expected: &str) {
-        for Target { database, has_origin } in &self.targets {
+        for target @ Target { database, has_origin } in &self.targets {
             let what = "CONCAT(column_name, CASE is_nullable WHEN 'NO' THEN '!' ELSE '' END)";
             let rest = "AND table_name = 'orders' ORDER BY ordinal_position";
             let expected = format!("{}{expected}", if *has_origin { "shard! " } else { "" });
             assert_eq!(
-                database.catalog(what, "columns", rest).await,
+                target.catalog(what, "columns", rest).await,
                 expected,
                 "in {}",
                 database.name
@@ -229,16 +178,14 @@ impl Rig {
     /// Checks that every sink stops, for a cause that has all these words.
     pub async fn assert_stops(&self, words: &[&str]) {
         let causes = eventually("every sink to stop", async || {
-            let output = self.pipeline("status", &["--json"]).succeeds().await;
-            let status: Value = serde_json::from_slice(&output.stdout).unwrap();
-            let tasks = status["tasks"].as_array().unwrap().iter();
+            let tasks = self.pipeline().tasks().await.into_iter();
             let stopped = tasks.filter(|task| task["state"] == "stopped");
             let causes =
                 Vec::from_iter(stopped.map(|it| it["last_error"].as_str().unwrap().to_owned()));
             Some(causes).filter(|causes| causes.len() == self.targets.len())
         });
         for said in causes.await {
-            assert!(words.iter().all(|word| said.contains(word)), "{words:?} are not in: {said}");
+            assert_has(&said, words);
         }
     }
 }

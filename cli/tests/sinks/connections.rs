@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use forebay_testkit::{Cli, Postgres};
+use forebay_testkit::{Cli, Postgres, assert_has};
 
-use crate::support::{Rig, assert_has};
+use crate::support::Rig;
 
 const PASSWORD: &str = "hunter2";
 
@@ -110,7 +110,7 @@ async fn the_source_under_another_name_is_not_written_to() {
     let rig = Rig::new("echo", source, "").await;
     rig.create(&rig.source_url().replace("127.0.0.1", "127.1"), &["--no-copy"]).succeeds().await;
     rig.source("INSERT INTO echoes VALUES (1)").await;
-    rig.assert_stops(&["the source's own database"]).await;
+    rig.pipeline().assert_stops(&["the source's own database"]).await;
     assert_eq!(rig.source("TABLE echoes").await, "1");
 }
 
@@ -127,5 +127,5 @@ async fn a_certificate_with_no_extensions_is_enough_to_encrypt() {
         .start()
         .await;
     let to = format!("{}?sslmode=require", target.url("postgres"));
-    rig.pipeline("check", &["--from", &rig.source_url(), "--to", &to]).succeeds().await;
+    rig.pipeline().command("check", &["--from", &rig.source_url(), "--to", &to]).succeeds().await;
 }

@@ -1,6 +1,8 @@
 //! Foreign keys, unique constraints and triggers in the target.
 
-use crate::support::{Rig, SINK, assert_has};
+use forebay_testkit::assert_has;
+
+use crate::support::{Rig, SINK};
 
 const FAMILY: &str = "
     CREATE TABLE a_children (id int PRIMARY KEY, parent int);
@@ -66,8 +68,8 @@ async fn without_the_privilege_source_order_is_enough_until_a_key_cascades() {
     rig.target("CREATE TABLE notes (parent int REFERENCES parents ON DELETE CASCADE); INSERT INTO notes VALUES (1)").await;
     rig.source_at_once("DELETE FROM a_children WHERE id = 1; DELETE FROM parents WHERE id = 1")
         .await;
-    rig.assert_stops(&["public.parents", "session_replication_role"]).await;
-    let error = rig.task(SINK).await["last_error"].as_str().unwrap().to_owned();
+    rig.pipeline().assert_stops(&["public.parents", "session_replication_role"]).await;
+    let error = rig.pipeline().task(SINK).await["last_error"].as_str().unwrap().to_owned();
     rig.target(error.split_once("run: ").unwrap().1).await;
     rig.assert_same(ROWS).await;
     assert_eq!(rig.target("TABLE notes").await, "1");
@@ -87,5 +89,5 @@ async fn unique_values_that_are_handed_on_arrive_in_source_order() {
     )
     .await;
     rig.assert_mirrored().await;
-    assert!(rig.task(SINK).await["last_error"].is_null());
+    assert!(rig.pipeline().task(SINK).await["last_error"].is_null());
 }

@@ -53,9 +53,9 @@ async fn the_old_rows_serve_until_the_new_replace_them_and_the_shape() {
 async fn removing_a_sink_in_the_middle_leaves_the_old_rows_and_nothing_else() {
     let source = "CREATE TABLE bins (id int, size int); ALTER TABLE bins REPLICA IDENTITY FULL";
     let rig = slow_rig("given_up", source).await;
-    rig.pipeline("recopy", &["bins"]).succeeds().await;
+    rig.pipeline().command("recopy", &["bins"]).succeeds().await;
     await_target(&rig, STAGING_TABLES, "1").await;
-    rig.pipeline("rm", &["--yes"]).succeeds().await;
+    rig.pipeline().command("rm", &["--yes"]).succeeds().await;
     assert_eq!(
         rig.target("SELECT count(*), to_regnamespace('_forebay') FROM bins").await,
         "30000|"
@@ -75,7 +75,7 @@ async fn a_copy_mends_what_was_changed_by_hand() {
         DELETE FROM narrowed; ALTER TABLE narrowed DROP n",
     )
     .await;
-    rig.pipeline("recopy", &[]).succeeds().await;
+    rig.pipeline().command("recopy", &[]).succeeds().await;
     rig.assert_mirrored().await;
 }
 
@@ -83,7 +83,7 @@ async fn a_copy_mends_what_was_changed_by_hand() {
 async fn a_copy_goes_on_through_a_seek_and_its_table_is_current_meanwhile() {
     let rig = slow_rig("interrupted", "CREATE TABLE bins (id int PRIMARY KEY, size int)").await;
     rig.target("DELETE FROM bins WHERE id = 29999").await;
-    rig.pipeline("recopy", &["bins"]).succeeds().await;
+    rig.pipeline().command("recopy", &["bins"]).succeeds().await;
     rig.source("CREATE TABLE bag AS SELECT generate_series(1, 30000) n").await;
     rig.source("ALTER TABLE bag REPLICA IDENTITY FULL").await;
     let states = "SELECT string_agg(state, ' ') FROM _forebay.tables";
@@ -91,7 +91,7 @@ async fn a_copy_goes_on_through_a_seek_and_its_table_is_current_meanwhile() {
 
     rig.sink("pause", &[]).succeeds().await;
     let stored = rig.target("SELECT next_offset FROM _forebay.sinks").await;
-    rig.seek(SINK, stored.parse::<u64>().unwrap() - 1).await;
+    rig.pipeline().seek(SINK, stored.parse::<u64>().unwrap() - 1).await;
     rig.sink("resume", &[]).succeeds().await;
     await_target(&rig, states, "interrupted interrupted").await;
     rig.source("UPDATE bins SET size = -1 WHERE id = 30000; INSERT INTO bag VALUES (0)").await;

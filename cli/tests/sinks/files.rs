@@ -70,7 +70,7 @@ async fn through_kills_each_change_is_in_one_file_and_no_transaction_in_two() {
     assert_eq!(ids.join("\n"), rig.source("SELECT id FROM ticks ORDER BY id").await);
     assert!(files.iter().all(|file| file.iter().filter(is_insert).count() % 5 == 0));
 
-    rig.pipeline("rm", &["--yes"]).succeeds().await;
+    rig.pipeline().command("rm", &["--yes"]).succeeds().await;
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
 }
 
@@ -104,16 +104,16 @@ async fn a_seek_overwrites_no_file_and_another_disk_stops_the_sink() {
     rig.create(&url(&directory), &[]).succeeds().await;
     rig.source("INSERT INTO ticks (note) VALUES ('a'), ('b')").await;
     rig.wait().await;
-    rig.seek("file", 0).await;
+    rig.pipeline().seek("file", 0).await;
     rig.wait().await;
-    let all = Vec::from_iter(0..rig.end_offset().await);
+    let all = Vec::from_iter(0..rig.pipeline().end_offset().await);
     assert_eq!(offsets(&take(&directory, "moved.")), [&all[..], &all[..]].concat());
 
     rig.cluster.node(0).kill();
     fs::rename(&directory, &elsewhere).unwrap();
     rig.cluster.node(0).start().await;
     rig.source("INSERT INTO ticks (note) VALUES ('c')").await;
-    rig.assert_stops(&["is not the directory", "tags"]).await;
+    rig.pipeline().assert_stops(&["is not the directory", "tags"]).await;
     fs::rename(&elsewhere, &directory).unwrap();
     rig.wait().await;
     assert_eq!(offsets(&take(&directory, "moved.")), [all.len() as u64]);

@@ -44,12 +44,12 @@ async fn a_narrower_column_never_cuts_or_rounds_a_value() {
         CREATE TABLE prices (id int PRIMARY KEY, code code, amount numeric(9,2))";
     let rig = Rig::start("narrow", source, target).await;
     rig.source("INSERT INTO prices SELECT n, 'abc', 1.005 FROM generate_series(1, 10) n").await;
-    rig.assert_stops(&["\"amount\"", "may round"]).await;
+    rig.pipeline().assert_stops(&["\"amount\"", "may round"]).await;
     rig.target("ALTER TABLE prices ALTER amount TYPE numeric").await;
     rig.wait().await;
 
     rig.source("UPDATE prices SET code = 'abcd'").await;
-    rig.assert_stops(&["UPDATE at offset", "too long"]).await;
+    rig.pipeline().assert_stops(&["UPDATE at offset", "too long"]).await;
     rig.target("ALTER TABLE prices ALTER code TYPE text").await;
     rig.assert_same("TABLE prices ORDER BY id").await;
 }
@@ -59,7 +59,7 @@ async fn rows_that_the_sink_did_not_write_go_only_with_leave() {
     let schema = "CREATE TABLE stock (id int PRIMARY KEY); INSERT INTO stock VALUES";
     let rig = Rig::new("theirs", &format!("{schema} (1)"), &format!("{schema} (2)")).await;
     rig.apply("", "").await;
-    rig.assert_stops(&["stock", "replace_rows=true"]).await;
+    rig.pipeline().assert_stops(&["stock", "replace_rows=true"]).await;
     assert_eq!(rig.target("TABLE stock").await, "2");
     rig.apply("", "options = { replace_rows = 'true' }").await;
     rig.assert_mirrored().await;
@@ -81,7 +81,7 @@ async fn without_a_copy_changes_meet_whatever_rows_are_there() {
     rig.assert_same("SELECT * FROM stock WHERE id < 9 ORDER BY id; TABLE absent").await;
 
     rig.source("TRUNCATE stock").await;
-    rig.assert_stops(&["TRUNCATE", "replace_rows=true"]).await;
+    rig.pipeline().assert_stops(&["TRUNCATE", "replace_rows=true"]).await;
     assert_eq!(rig.target("SELECT n FROM stock WHERE id = 9").await, "9");
 }
 
@@ -108,6 +108,6 @@ async fn pipelines_share_a_target_and_its_types_and_the_last_one_cleans_up() {
     other("rm", &["--yes"]).succeeds().await;
     let left = "SELECT pipeline FROM _forebay.sinks; SELECT count(*) FROM _forebay.tables";
     assert_eq!(rig.target(left).await, "shared\n1");
-    rig.pipeline("rm", &["--yes"]).succeeds().await;
+    rig.pipeline().command("rm", &["--yes"]).succeeds().await;
     assert_eq!(rig.target("SELECT to_regnamespace('_forebay'), count(*) FROM days").await, "|2");
 }

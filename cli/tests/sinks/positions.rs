@@ -10,7 +10,7 @@ const SOURCE: &str = "CREATE TABLE tills (id int PRIMARY KEY, cash int, old text
 #[tokio::test]
 async fn a_seek_back_over_schema_changes_ends_where_it_began() {
     let rig = Rig::start("back", SOURCE, "").await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     rig.source(
         "INSERT INTO tills VALUES (21, 0, 'o'); UPDATE tills SET cash = 1; DELETE FROM tills WHERE id = 1;
         UPDATE tills SET id = 30 WHERE id = 2; INSERT INTO tills VALUES (2, 2, 'again');
@@ -21,7 +21,7 @@ async fn a_seek_back_over_schema_changes_ends_where_it_began() {
     )
     .await;
     rig.assert_mirrored().await;
-    rig.seek(SINK, start).await;
+    rig.pipeline().seek(SINK, start).await;
     rig.source("INSERT INTO safes VALUES (41)").await;
     rig.assert_mirrored().await;
 }
@@ -35,14 +35,14 @@ async fn a_seek_forward_drops_nothing_and_a_copy_makes_it_exact_again() {
     )
     .await;
     rig.await_capture().await;
-    rig.seek(SINK, rig.end_offset().await).await;
+    rig.pipeline().seek(SINK, rig.pipeline().end_offset().await).await;
     rig.sink("resume", &[]).succeeds().await;
 
     rig.source("UPDATE tills SET new = 'n' WHERE id IN (1, 21); DELETE FROM tills WHERE id = 22")
         .await;
     rig.assert_same("SELECT id, cash, new FROM tills ORDER BY id").await;
     assert_eq!(rig.target("SELECT count(old) FROM tills").await, "20");
-    rig.pipeline("recopy", &[]).succeeds().await;
+    rig.pipeline().command("recopy", &[]).succeeds().await;
     rig.assert_mirrored().await;
 }
 
@@ -66,7 +66,7 @@ async fn a_target_that_is_restored_gets_what_it_lost_and_an_empty_one_is_named()
     replace_target("ALTER DATABASE restored_backup RENAME TO restored_target").await;
     rig.assert_mirrored().await;
     replace_target("CREATE DATABASE restored_target").await;
-    rig.assert_stops(&["no record of this sink"]).await;
+    rig.pipeline().assert_stops(&["no record of this sink"]).await;
 }
 
 #[tokio::test]
@@ -92,7 +92,7 @@ async fn a_holder_that_is_paused_with_rows_locked_is_ended_and_ends_nobody() {
     rig.assert_mirrored().await;
     let backends = rig.target(&format!("SELECT pid {sessions}")).await;
     first.signal(Signal::CONT);
-    let is_back = async || rig.task(SINK).await["standbys"][0] == "first";
+    let is_back = async || rig.pipeline().task(SINK).await["standbys"][0] == "first";
     until("the first worker to stand by", is_back).await;
     rig.source("UPDATE tills SET cash = cash + 1").await;
     rig.assert_mirrored().await;
@@ -106,7 +106,7 @@ async fn a_holder_whose_place_was_taken_commits_nothing() {
         .await;
     rig.source("DELETE FROM tills").await;
     let is_shut_out =
-        async || rig.task(SINK).await["last_error"].to_string().contains("taken over");
+        async || rig.pipeline().task(SINK).await["last_error"].to_string().contains("taken over");
     until("the sink to be shut out", is_shut_out).await;
     assert_eq!(
         rig.target("SELECT count(*) FROM tills; SELECT holder FROM _forebay.sinks").await,

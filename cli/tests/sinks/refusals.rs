@@ -1,8 +1,8 @@
 //! Changes that the target will not take.
 
-use forebay_testkit::until;
+use forebay_testkit::{assert_has, until};
 
-use crate::support::{Rig, SINK, assert_has};
+use crate::support::{Rig, SINK};
 
 const ROWS: &str = "TABLE loads ORDER BY id";
 
@@ -10,19 +10,20 @@ const ROWS: &str = "TABLE loads ORDER BY id";
 async fn a_refused_row_is_found_parked_with_its_later_changes_and_replayed() {
     let rig = Rig::start("parked", "CREATE TABLE loads (id int PRIMARY KEY, tons int)", "").await;
     rig.target("ALTER TABLE loads ADD CONSTRAINT light CHECK (tons < 9)").await;
-    let start = rig.end_offset().await;
+    let start = rig.pipeline().end_offset().await;
     rig.source_at_once(
         "INSERT INTO loads VALUES (0, 0);
         INSERT INTO loads SELECT n, CASE n WHEN 700 THEN 9 ELSE 1 END FROM generate_series(1, 1000) n",
     )
     .await;
-    rig.assert_stops(&[
-        &format!("offset {}", start + 700),
-        "public.loads",
-        "(id=700)",
-        "\"light\"",
-    ])
-    .await;
+    rig.pipeline()
+        .assert_stops(&[
+            &format!("offset {}", start + 700),
+            "public.loads",
+            "(id=700)",
+            "\"light\"",
+        ])
+        .await;
     assert_eq!(
         rig.target(ROWS).await,
         "0|0",
@@ -39,13 +40,13 @@ async fn a_refused_row_is_found_parked_with_its_later_changes_and_replayed() {
     let others = "SELECT * FROM loads WHERE tons < 9 ORDER BY id";
     let expected = rig.source(others).await;
     until("the other rows to arrive", async || rig.target(others).await == expected).await;
-    until("two parked changes", async || rig.task(SINK).await["parked"] == 2).await;
+    until("two parked changes", async || rig.pipeline().task(SINK).await["parked"] == 2).await;
 
     assert_has(&rig.sink("replay", &[]).fails().await.stderr, &["\"light\""]);
     rig.target("ALTER TABLE loads DROP CONSTRAINT light").await;
     rig.sink("replay", &[]).succeeds().await;
     rig.assert_mirrored().await;
-    until("no parked changes", async || rig.task(SINK).await["parked"] == 0).await;
+    until("no parked changes", async || rig.pipeline().task(SINK).await["parked"] == 0).await;
 }
 
 #[tokio::test]
@@ -83,7 +84,7 @@ async fn a_target_that_has_drifted_is_never_written_over_in_silence() {
     ] {
         rig.target(drift).await;
         rig.source(change).await;
-        rig.assert_stops(&[named]).await;
+        rig.pipeline().assert_stops(&[named]).await;
         rig.target(mend).await;
         rig.assert_mirrored().await;
     }
@@ -100,7 +101,7 @@ async fn an_error_that_may_pass_is_not_a_refusal() {
     .await;
     rig.source("INSERT INTO loads VALUES (1)").await;
     until("the sink to retry", async || {
-        let task = rig.task(SINK).await;
+        let task = rig.pipeline().task(SINK).await;
         assert!(task["state"] != "stopped" && task["stopped_at_offset"].is_null(), "{task}");
         task["state"] == "retrying"
     })
@@ -120,7 +121,7 @@ async fn a_privilege_that_a_bulk_insert_lacks_is_named() {
     rig.create(&rig.server.url_as("reader", &rig.target_name), &[]).succeeds().await;
     rig.wait().await;
     rig.source("INSERT INTO loads SELECT generate_series(1, 500)").await;
-    rig.assert_stops(&["loads", "permission denied"]).await;
+    rig.pipeline().assert_stops(&["loads", "permission denied"]).await;
     rig.target("GRANT INSERT, UPDATE, DELETE ON loads TO reader").await;
     rig.source("TRUNCATE loads; INSERT INTO loads VALUES (1)").await;
     rig.assert_mirrored().await;
@@ -134,7 +135,7 @@ async fn a_part_of_a_row_is_not_replayed_into_nothing() {
     let rig = Rig::start("partial", source, "").await;
     rig.target("DELETE FROM loads").await;
     rig.source("UPDATE loads SET tons = 1").await;
-    rig.assert_stops(&["no such row"]).await;
+    rig.pipeline().assert_stops(&["no such row"]).await;
     rig.sink("park", &[]).succeeds().await;
     assert_has(&rig.sink("replay", &[]).fails().await.stderr, &["no such row"]);
     rig.target("INSERT INTO loads VALUES (1, 0, repeat('x', 9000))").await;

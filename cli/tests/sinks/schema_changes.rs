@@ -3,7 +3,7 @@
 use crate::support::{Rig, SINK};
 
 #[tokio::test]
-async fn types_may_be_made_changed_used_and_replaced_in_one_batch() {
+async fn a_batch_may_make_change_use_and_replace_types() {
     let source = "CREATE TABLE stage (id int PRIMARY KEY); INSERT INTO stage VALUES (1)";
     let rig = Rig::start("types", source, "").await;
     rig.source_at_once(
@@ -37,7 +37,7 @@ async fn types_may_be_made_changed_used_and_replaced_in_one_batch() {
     .await;
     rig.assert_mirrored().await;
     rig.assert_same("SELECT enum_range(NULL::phase); TABLE runs ORDER BY now").await;
-    assert!(rig.task(SINK).await["last_error"].is_null());
+    assert!(rig.pipeline().task(SINK).await["last_error"].is_null());
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn a_label_that_was_renamed_ahead_of_a_failed_transaction_goes_back() {
         COMMIT;",
     )
     .await;
-    rig.assert_stops(&["INSERT", "(id=3)"]).await;
+    rig.pipeline().assert_stops(&["INSERT", "(id=3)"]).await;
     rig.target("ALTER TABLE vats DROP CONSTRAINT low").await;
     rig.assert_mirrored().await;
 }
@@ -86,7 +86,7 @@ async fn the_users_indexes_follow_and_a_view_in_the_way_is_named() {
     assert_eq!(rig.target("SELECT pg_get_indexdef('by_fare'::regclass, 1, true)").await, "price");
 
     rig.source("ALTER TABLE prices DROP old").await;
-    rig.assert_stops(&["SCHEMA_CHANGE", "public.prices", "view public.olden"]).await;
+    rig.pipeline().assert_stops(&["SCHEMA_CHANGE", "public.prices", "view public.olden"]).await;
     rig.target("DROP VIEW olden").await;
     rig.assert_same("TABLE prices").await;
 }
@@ -104,7 +104,7 @@ async fn a_sink_can_stop_before_each_destructive_transaction() {
     )
     .await;
     for (harm, rows) in [("drops column", "1|kept"), ("removes every row", "1\n2")] {
-        rig.assert_stops(&[harm]).await;
+        rig.pipeline().assert_stops(&[harm]).await;
         assert_eq!(rig.target("TABLE logs ORDER BY id").await, rows);
         rig.sink("resume", &["--allow-destructive"]).succeeds().await;
     }

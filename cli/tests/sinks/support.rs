@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use forebay_testkit::{Cli, Cluster, Postgres, assert_mirrored, eventually};
-use serde_json::Value;
+use forebay_testkit::{Cli, Cluster, Pipeline, Postgres, assert_mirrored, until};
 
 pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
 /// What a PostgreSQL sink with no name is called.
@@ -53,23 +52,20 @@ impl Rig {
     }
 
     pub fn create(&self, to: &str, args: &[&str]) -> Cli {
-        self.pipeline("create", &[&["--from", &self.source_url(), "--to", to], args].concat())
+        self.pipeline().create(&self.source_url(), to, args)
     }
 
     /// Defines the pipeline by a file, with these further lines for its source and its sink.
     pub async fn apply(&self, source_lines: &str, sink_lines: &str) {
-        let (name, from, to) = (self.name, self.source_url(), self.target_url());
+        let (from, to) = (self.source_url(), self.target_url());
         let definition = format!(
-            "name = '{name}'\n[source]\nurl = '{from}'\n{source_lines}\n\
-             [sinks.{SINK}]\nurl = '{to}'\n{sink_lines}\n"
+            "[source]\nurl = '{from}'\n{source_lines}\n[sinks.{SINK}]\nurl = '{to}'\n{sink_lines}\n"
         );
-        let path = self.cluster.path("pipeline.toml");
-        std::fs::write(&path, definition).unwrap();
-        self.cluster.cli(["pipeline", "apply", path.to_str().unwrap()]).succeeds().await;
+        self.pipeline().apply(&definition).succeeds().await;
     }
 
-    pub fn pipeline(&self, verb: &str, args: &[&str]) -> Cli {
-        self.cluster.cli(["pipeline", verb, self.name].iter().chain(args))
+    pub fn pipeline(&self) -> Pipeline<'_> {
+        self.cluster.pipeline(self.name)
     }
 
     pub fn sink(&self, verb: &str, args: &[&str]) -> Cli {
@@ -77,7 +73,7 @@ impl Rig {
     }
 
     pub async fn wait(&self) {
-        self.pipeline("wait", &["--timeout", "40s"]).succeeds().await;
+        self.pipeline().wait().succeeds().await;
     }
 
     /// Runs a script at the source so that the sink gets all of it in one batch.
@@ -95,8 +91,7 @@ impl Rig {
             "SELECT bool_and(confirmed_flush_lsn >= '{position}') FROM pg_replication_slots \
              WHERE database = current_database()"
         );
-        eventually("capture to catch up", async || (self.source(&sql).await == "t").then_some(()))
-            .await;
+        until("capture to catch up", async || self.source(&sql).await == "t").await;
     }
 
     pub async fn assert_mirrored(&self) {
@@ -108,35 +103,5 @@ impl Rig {
     pub async fn assert_same(&self, query: &str) {
         self.wait().await;
         assert_eq!(self.target(query).await, self.source(query).await, "{query}");
-    }
-
-    pub async fn task(&self, name: &str) -> Value {
-        let output = self.pipeline("status", &["--json"]).succeeds().await;
-        let status: Value = serde_json::from_slice(&output.stdout).unwrap();
-        let task = status["tasks"].as_array().unwrap().iter().find(|task| task["name"] == name);
-        task.unwrap_or_else(|| panic!("no task {name} in {status}")).clone()
-    }
-
-    /// Checks that the sink cannot catch up, for a cause that has all these words.
-    pub async fn assert_stops(&self, words: &[&str]) {
-        let said = self.pipeline("wait", &["--timeout", "40s"]).fails().await.stderr;
-        assert!(said.contains("did not catch up:"), "it was still trying: {said}");
-        assert_has(&said, words);
-    }
-
-    pub async fn end_offset(&self) -> u64 {
-        self.cluster.client().await.stream(self.name).await.unwrap().end_offset
-    }
-
-    pub async fn seek(&self, sink: &str, offset: u64) {
-        let to = offset.to_string();
-        self.cluster.cli(["group", "seek", self.name, sink, "--to", &to, "--yes"]).succeeds().await;
-    }
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, words: &[&str]) {
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in: {text}");
     }
 }

@@ -2,10 +2,10 @@
 
 use forebay_connectors::manage;
 use forebay_connectors::v1::{RateLimit, Verification, VerifyRequest};
-use forebay_testkit::{Cli, Cluster, until, within};
+use forebay_testkit::{Cli, Cluster, Engine, until, within};
 use tokio::sync::watch;
 
-use crate::support::{Engine, Rig, start_node};
+use crate::support::{Rig, start_node};
 
 #[tokio::test]
 async fn the_command() {

@@ -1,9 +1,9 @@
 //! Across engines, where keys sort differently and values are spelt differently, and merged tables.
 
-use forebay_testkit::Cluster;
+use forebay_testkit::{Cluster, Engine};
 
 use crate::keys::every_type_may_be_in_a_key;
-use crate::support::{Engine, Rig, numbers, start_node};
+use crate::support::{Rig, numbers, start_node};
 
 #[tokio::test]
 async fn on_postgres_and_mariadb() {

@@ -1,8 +1,8 @@
 //! A key that a look-up cannot find again would hide its row, so each type is tried in one.
 
-use forebay_testkit::Cluster;
+use forebay_testkit::{Cluster, Engine};
 
-use crate::support::{Engine, Rig};
+use crate::support::Rig;
 
 /// A type, and two of its values.
 type Sample = (&'static str, [&'static str; 2]);

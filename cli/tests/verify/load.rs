@@ -1,8 +1,9 @@
 //! Differences are found among writes, and writes are not taken for differences.
 
-use forebay_testkit::Cluster;
+use forebay_testkit::{Cluster, Engine};
 
-use crate::support::{Engine, Rig, numbers, start_node};
+use crate::accounts;
+use crate::support::{Rig, numbers, start_node};
 
 #[tokio::test]
 async fn on_postgres() {
@@ -52,7 +53,7 @@ async fn three_rows_among_many(node: &Cluster, engine: Engine) {
     };
     tokio::select! {
         () = checks => {}
-        never = rig.source.load(ROWS) => match never {},
+        never = accounts::load(&rig.source, ROWS) => match never {},
     }
     rig.assert_same(SUMS).await;
 }
@@ -75,7 +76,7 @@ async fn a_lagging_sink_raises_no_alarm(node: &Cluster, engine: Engine) {
     };
     tokio::select! {
         () = checks => {}
-        never = rig.source.load(ROWS) => match never {},
+        never = accounts::load(&rig.source, ROWS) => match never {},
     }
     rig.assert_same(SUMS).await;
 }
@@ -122,7 +123,7 @@ async fn a_table_with_no_key_is_a_multiset(node: &Cluster, engine: Engine) {
     };
     tokio::select! {
         () = checks => {}
-        never = rig.source.load(20) => match never {},
+        never = accounts::load(&rig.source, 20) => match never {},
     }
     rig.assert_same("SELECT kind, count(*) FROM events GROUP BY kind ORDER BY kind").await;
 }

@@ -1,9 +1,11 @@
 //! `forebay verify`, with real servers and the real binary.
 
+mod accounts;
 mod commands;
 mod engines;
 mod keys;
 mod load;
+mod report;
 mod schedule;
 mod stops;
 mod support;

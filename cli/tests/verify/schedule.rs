@@ -1,9 +1,9 @@
 //! Verifications that a sink asks for by itself.
 
-use forebay_testkit::{Cluster, until};
+use forebay_testkit::{Cluster, Engine, until};
 use serde_json::Value;
 
-use crate::support::{Engine, Rig, start_node};
+use crate::support::{Rig, start_node};
 
 #[tokio::test]
 async fn on_a_schedule() {
@@ -57,6 +57,6 @@ async fn the_latest_result_outlasts_a_restart() {
     rig.cluster.node(0).restart().await;
     let sink = rig.sink_status("the warning to be back", warns).await;
     assert_eq!(sink["verification"]["end_time"], report.0["end_time"]);
-    let status = rig.pipeline("status", &[]).succeeds().await;
+    let status = rig.pipeline().command("status", &[]).succeeds().await;
     assert!(status.text().contains("compared 20 rows in 2 tables: 1 different"), "{status}");
 }

@@ -1,9 +1,9 @@
 //! A sink that drift has stopped, and one that has parked a change.
 
 use forebay_connectors::v1::Rewind;
-use forebay_testkit::Cluster;
+use forebay_testkit::{Cluster, Engine};
 
-use crate::support::{Engine, Rig, start_node};
+use crate::support::{Rig, start_node};
 
 #[tokio::test]
 async fn on_postgres_and_mariadb() {
@@ -109,6 +109,6 @@ async fn a_rewind_gets_a_sink_past_drift(node: &Cluster) {
     let mut pipeline = stored.pipeline.unwrap();
     pipeline.source.as_mut().unwrap().rewind = Some(Rewind { id: 1, position: "0/0".into() });
     client.update_pipeline(pipeline, stored.revision).await.unwrap();
-    rig.sink_status("the sink to catch up", |sink| sink["lag_records"] == 0).await;
+    rig.sink_status("the sink to catch up", |sink| sink["lag"] == 0).await;
     assert_eq!(rig.target.sql(ALL).await, rig.source.sql(ALL).await);
 }

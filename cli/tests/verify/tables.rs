@@ -1,8 +1,8 @@
 //! Tables of the user's own, and tables that change or are far gone.
 
-use forebay_testkit::{Cluster, until};
+use forebay_testkit::{Cluster, Engine, until};
 
-use crate::support::{Engine, Rig, start_node};
+use crate::support::{Rig, start_node};
 
 #[tokio::test]
 async fn on_postgres() {

@@ -13,7 +13,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
@@ -212,11 +212,6 @@ impl Mysql {
     /// Whether it has been started, and not been killed or stopped since.
     pub fn is_up(&self) -> bool {
         self.daemon().is_some()
-    }
-
-    /// Its process.
-    pub fn pid(&self) -> Pid {
-        self.with_daemon(|daemon| daemon.pid())
     }
 
     /// Starts it again after a kill or a stop, and waits until it takes connections.

@@ -11,12 +11,12 @@ mod work;
 use std::env;
 use std::ops::RangeInclusive;
 
-use forebay_testkit::{Cluster, Mysql, MysqlKind, on_both_engines};
+use forebay_testkit::{Cluster, Mysql, MysqlKind, Pipeline, on_both_engines};
 
 use self::Trouble::*;
 use self::types::Server;
 use self::work::Work;
-use crate::pipeline::{FOREBAY, Pipeline};
+use crate::FOREBAY;
 
 const STEPS_PER_ROUND: usize = 50;
 
@@ -76,7 +76,7 @@ impl Stage {
         let name = &format!("seed{seed}");
         let (from, to) = (source.create_database(name).await, target.create_database(name).await);
         let mut work = Work::start(source, server, name, seed).await;
-        let pipeline = Pipeline { cluster, name };
+        let pipeline = cluster.pipeline(name);
         pipeline.create(&from, &to, &[]).succeeds().await;
         self.assert_exact(pipeline).await;
 
@@ -100,7 +100,7 @@ impl Stage {
             assert!(pipeline.end_offset().await > start, "{name}: the round changed nothing");
             // A copy would also mend whatever capture had got wrong.
             if !with_ddl {
-                let mut changes = pipeline.changes().await.into_iter();
+                let mut changes = pipeline.changes(0).await.into_iter();
                 let copy = changes.find(|it| {
                     it["operation"] == "copy_begin" && it["offset"].as_u64() >= Some(start)
                 });

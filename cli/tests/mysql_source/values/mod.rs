@@ -52,9 +52,9 @@ async fn every_value_arrives_right_both_ways(kind: MysqlKind) {
         );
         documents.push(Value::from(sql(&script).await));
     }
-    stage.wait().succeeds().await;
+    stage.pipeline().wait().succeeds().await;
 
-    let changes = stage.changes(0).await;
+    let changes = stage.pipeline().changes(0).await;
     let rows = |table: &str, operation: &str| {
         let theirs =
             changes.iter().filter(|it| it["table"] == table && it["operation"] == operation);
