@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// A checked [`TableSchema`] with its id.
 #[derive(Debug, PartialEq)]
 pub struct Table {
-    id: String,
+    schema_id: String,
     subject: String,
     source_subject: String,
     name: TableName,
@@ -32,14 +32,16 @@ impl Table {
         let Some(name) = schema.table.clone().filter(|_| has_key_columns) else {
             return Err(Error::stop(format!("schema {id:?} has no table name, or a bad key")));
         };
-        let subject = format!("{}.{}", name.namespace, name.name);
-        Ok(Arc::new(Self { id, source_subject: subject.clone(), subject, name, schema }))
+        let subject = subject(&name);
+        Ok(Arc::new(Self { schema_id: id, source_subject: subject.clone(), subject, name, schema }))
     }
 
     /// This table as a target is to have it. It has another id in `schema_id` for each of this one's.
     pub(crate) fn translated(&self, schema: TableSchema) -> Result<Arc<Self>> {
-        let id =
-            format!("{:016x}", xxh3_64(&[self.id.as_bytes(), &schema.encode_to_vec()].concat()));
+        let id = format!(
+            "{:016x}",
+            xxh3_64(&[self.schema_id.as_bytes(), &schema.encode_to_vec()].concat())
+        );
         let mut table = Self::with_id(id, schema)?;
         if let Some(table) = Arc::get_mut(&mut table) {
             table.source_subject.clone_from(&self.source_subject);
@@ -47,9 +49,14 @@ impl Table {
         Ok(table)
     }
 
-    /// The id of this version. The table's own is in its [`schema`](Self::schema).
+    /// The table's own id, which all its versions share.
+    pub fn id(&self) -> &str {
+        &self.schema.table_id
+    }
+
+    /// The id of this version.
     pub fn schema_id(&self) -> &str {
-        &self.id
+        &self.schema_id
     }
 
     pub fn schema(&self) -> &TableSchema {
@@ -120,8 +127,13 @@ impl Table {
     }
 
     pub(crate) fn to_stored(&self) -> Schema {
-        Schema { id: self.id.clone(), definition: self.schema.encode_to_vec().into() }
+        Schema { id: self.schema_id.clone(), definition: self.schema.encode_to_vec().into() }
     }
+}
+
+/// `namespace.name`, for subjects and messages.
+pub(crate) fn subject(table: &TableName) -> String {
+    format!("{}.{}", table.namespace, table.name)
 }
 
 fn describe(value: &Value) -> String {

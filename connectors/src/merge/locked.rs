@@ -7,6 +7,7 @@ use super::layout::{Layout, Member, Slot, Step};
 use super::owners::{Owners, key_column, keys_shape};
 use super::seating::{Fill, Plan};
 use super::{Dialect, Host, Sql, Words, registry, tidy};
+use crate::table::subject;
 use crate::v1::{Column, TableName, Value};
 use crate::{Error, ErrorKind, Result, Table};
 
@@ -55,7 +56,7 @@ impl<'a, H: Host> Locked<'a, H> {
     /// Makes the table for its first member, or takes the user's.
     pub async fn found(&mut self, table: &Table, origin_column: &str) -> Result<()> {
         let (name, words) = (self.name, self.words);
-        if registry::is_mirror(self.host.link(), name).await? {
+        if registry::is_kept_alone(self.host.link(), name).await? {
             return Err(self.fault("mirrors another table; merge that too, or merge into another"));
         }
         self.layout = Layout::of(table, origin_column, words);
@@ -267,7 +268,6 @@ impl<'a, H: Host> Locked<'a, H> {
     }
 
     pub fn fault(&self, rest: &str) -> Error {
-        let TableName { namespace, name } = self.name;
-        Error::stop(format!("the merged table {namespace}.{name} {rest}"))
+        Error::stop(format!("the merged table {} {rest}", subject(self.name)))
     }
 }

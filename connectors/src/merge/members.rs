@@ -59,7 +59,7 @@ impl<H: Host> Locked<'_, H> {
         }
         let mut member = old.unwrap_or_else(|| Member {
             sink_id: self.host.sink_id().to_owned(),
-            table_id: table.schema().table_id.clone(),
+            table_id: table.id().to_owned(),
             origin: merge.origin.clone(),
             state: State::Tolerant,
             seating: Seating::default(),
@@ -181,8 +181,8 @@ impl<H: Host> Locked<'_, H> {
     }
 
     fn own(&self, table: &Table) -> Option<&Member> {
-        let (sink_id, table_id) = (self.host.sink_id(), &table.schema().table_id);
-        self.members.iter().find(|it| it.sink_id == sink_id && it.table_id == *table_id)
+        let (sink_id, table_id) = (self.host.sink_id(), table.id());
+        self.members.iter().find(|it| it.sink_id == sink_id && it.table_id == table_id)
     }
 
     /// Another table of this sink's that has the origin.
@@ -193,7 +193,7 @@ impl<H: Host> Locked<'_, H> {
                     "gets {origin} from another sink, whose id is {sink_id}; remove that sink, or \
                      if it is gone, delete its rows from the target's table of members"
                 ))),
-            found => Ok(found.filter(|it| it.table_id != table.schema().table_id).cloned()),
+            found => Ok(found.filter(|it| it.table_id != table.id()).cloned()),
         }
     }
 
@@ -233,7 +233,7 @@ impl Member {
     }
 }
 
-/// Gives a table that is renamed out of a merge a mirror of its own. `rows` are for `previous`.
+/// Moves a member that is renamed out of a merge to a table of its own. `rows` are for `previous`.
 pub(super) async fn hand_over<H: Host>(
     host: &mut H,
     previous: &Table,

@@ -25,8 +25,6 @@ mod tests;
 mod tidy;
 mod types;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
 pub(crate) use self::owners::{Rows, locate};
@@ -99,9 +97,6 @@ pub(crate) trait Host: Keeper<Link: Dialect> {
 
     /// Sees to what the table's columns need, and checks that its name is not the source's own table.
     async fn make_way(&mut self, table: &Table) -> Result<()>;
-
-    /// For writing rows of `table` to the target's table of its name.
-    async fn target(&mut self, table: &Arc<Table>) -> Result<Self::Target>;
 }
 
 /// An engine's quoting.

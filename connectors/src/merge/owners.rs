@@ -22,7 +22,7 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    /// For a table that has a mirror of its own.
+    /// For a table that is not merged.
     pub fn all(table: &Table) -> Self {
         let columns = table.columns().iter().map(|column| Some(column.name.clone())).collect();
         Self { table: table.name().clone(), columns, condition: "TRUE".to_owned() }

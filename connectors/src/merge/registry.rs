@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::layout::{Layout, Member};
 use super::{Dialect, Sql, Words};
 use crate::sql_sink::State;
+use crate::table::subject;
 use crate::v1::TableName;
 use crate::{Error, Result};
 
@@ -88,21 +89,21 @@ pub(super) async fn change_state(
     link.change_rows(&update).await.map(drop)
 }
 
-/// Whether a sink keeps the table as the mirror of one source table.
-pub(super) async fn is_mirror(sql: &mut impl Sql, name: &TableName) -> Result<bool> {
+/// Whether a sink keeps the table for one source table alone.
+pub(super) async fn is_kept_alone(sql: &mut impl Sql, name: &TableName) -> Result<bool> {
     let condition = all_equal(sql, &[("namespace", &name.namespace), ("name", &name.name)]);
     let query = format!("SELECT 1 FROM {} WHERE {condition}", own(sql, "tables"));
     Ok(!sql.texts(&query).await?.is_empty())
 }
 
-/// For a sink that is about to take a table as the mirror of one source table.
+/// For a sink that is about to take a table for one source table alone.
 pub(crate) async fn check_is_not_merged(sql: &mut impl Sql, name: &TableName) -> Result<()> {
     if members(sql, &[("merge_id", &merge_id(name))]).await?.is_empty() {
         return Ok(());
     }
     Err(Error::stop(format!(
-        "{}.{} in the target is a merged table; merge this table too, or rename it with a rule",
-        name.namespace, name.name
+        "{} in the target is a merged table; merge this table too, or rename it with a rule",
+        subject(name)
     )))
 }
 

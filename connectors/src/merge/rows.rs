@@ -49,7 +49,7 @@ pub(super) async fn keys_target<H: Host>(
         engine: link.engine().name().to_owned(),
         ..TableSchema::default()
     })?;
-    Ok(Some(Arc::new(host.target(&table).await?)))
+    Ok(Some(Arc::new(host.target(&table, table.name()).await?)))
 }
 
 impl<Target> Route<Target> {
@@ -83,7 +83,7 @@ impl<Target> Route<Target> {
             has_origin: layout.has_origin(),
             origin: Value { kind: Some(Kind::Text(member.origin.as_str().into())) },
             places,
-            target: Arc::new(host.target(&table).await?),
+            target: Arc::new(host.target(&table, table.name()).await?),
             table,
             keys,
         })

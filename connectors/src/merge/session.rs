@@ -99,7 +99,7 @@ impl<H: Host> MergingSession<H> {
             return false;
         };
         if delivery.merge.is_none() {
-            let is_ready = self.plain.keeper.ready(table).is_some();
+            let is_ready = self.plain.keeper.inventory().routes(table).is_some();
             batch.plain.extend(is_ready.then(|| delivery.clone()));
             return is_ready;
         }
@@ -113,7 +113,7 @@ impl<H: Host> MergingSession<H> {
 
     fn ready(&self, table: &Table) -> Option<&Arc<Route<H::Target>>> {
         let known = self.tables.get(table.name()).filter(|known| known.is_pinned)?;
-        let route = known.routes.get(&table.schema().table_id)?;
+        let route = known.routes.get(table.id())?;
         Some(route).filter(|route| route.source.schema_id() == table.schema_id())
     }
 
@@ -260,7 +260,7 @@ impl<H: Host> MergingSession<H> {
 
     /// Makes the member [`ready`](Self::ready).
     async fn prepare(&mut self, table: &Arc<Table>, merge: &Merge) -> Result<()> {
-        let (name, table_id) = (table.name(), &table.schema().table_id);
+        let (name, table_id) = (table.name(), table.id());
         if self.tables.get(name).is_some_and(|known| known.routes.contains_key(table_id)) {
             self.pin(name).await?;
             if self.ready(table).is_some() {
@@ -281,15 +281,14 @@ impl<H: Host> MergingSession<H> {
             member.zip(self.tables.get_mut(name)).ok_or_else(registry::damaged)?;
         let host = &mut self.plain.keeper;
         let route = Route::new(host, table, &member, &known.layout, known.keys.clone()).await?;
-        known.routes.insert(table_id.clone(), Arc::new(route));
+        known.routes.insert(table_id.to_owned(), Arc::new(route));
         Ok(())
     }
 
     async fn member(&mut self, table: &Table) -> Result<Option<Member>> {
         let (id, sink_id) =
             (registry::merge_id(table.name()), self.plain.keeper.sink_id().to_owned());
-        let key =
-            [("sink_id", &*sink_id), ("merge_id", &id), ("table_id", &table.schema().table_id)];
+        let key = [("sink_id", &*sink_id), ("merge_id", &id), ("table_id", table.id())];
         Ok(registry::members(self.plain.keeper.link(), &key).await?.pop())
     }
 
@@ -331,8 +330,7 @@ impl<H: Host> MergingSession<H> {
         self.unpin();
         if let Some(known) = self.tables.get_mut(table.name()) {
             known.routes.retain(|table_id, route| {
-                *table_id != table.schema().table_id
-                    && route.source.source_subject() != table.source_subject()
+                table_id != table.id() && route.source.source_subject() != table.source_subject()
             });
         }
         Locked::take(&mut self.plain.keeper, table.name()).await

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
+use super::column::{type_name, type_sql};
 use super::keys::{self, Bound};
 use super::schema::{Dialect, describe_table};
 use super::sink::merging::Reader;
-use super::values::{RowReader, labels, type_name, type_sql};
+use super::values::{RowReader, labels};
 use super::{Charsets, Connection, Failure, sql};
 use crate::sink::Merge;
 use crate::v1::value::Kind;

@@ -1,7 +1,7 @@
 //! Conditions on a table's key, which agree with its order and can use its index.
 
+use super::column::type_name;
 use super::sql;
-use super::values::type_name;
 use crate::v1::value::Kind;
 use crate::v1::{Column, Value};
 use crate::{Error, Result};

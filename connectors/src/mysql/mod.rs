@@ -3,9 +3,12 @@
 //! - `database` reads the URL, and `connection` speaks the protocol.
 //! - `sql` writes names and values into statements, and `values` reads them from a SELECT.
 //! - `binlog` reads them from events. Both ways give equal rows, by the mappings of `charset`.
+//! - `schema` follows DDL, and `column` reads the columns that it describes.
+//! - `inspect` serves a verification. It shares the ranges of `keys` with the copy.
 
 pub(crate) mod binlog;
 mod charset;
+mod column;
 mod connection;
 mod database;
 mod errors;

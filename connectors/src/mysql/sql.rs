@@ -53,6 +53,12 @@ pub(crate) fn push_bytes(out: &mut String, bytes: &[u8]) {
 }
 
 /// A constant that is good both to store in the column and to compare with it.
+pub(crate) fn constant(value: &Value, column: &Column) -> Result<String> {
+    let mut out = String::new();
+    push_value(&mut out, value, column).map(|()| out)
+}
+
+/// Appends the [`constant`].
 pub(crate) fn push_value(out: &mut String, value: &Value, column: &Column) -> Result<()> {
     let of_type = column.r#type.as_ref();
     let unfit = |what: &str| Error::stop(format!("column {:?} cannot hold {what}", column.name));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::column::{collation, type_name, type_sql};
 use super::input::malformed;
 use super::{Charset, Charsets, TextRow, sql};
 use crate::Result;
@@ -125,21 +126,8 @@ pub(super) async fn charset(column: &Column, charsets: &Charsets) -> Result<Arc<
     }
 }
 
-fn collation(column: &Column) -> &str {
-    column.r#type.as_ref().map_or("", |of| &of.collation)
-}
-
 fn kind(column: &Column) -> TypeKind {
     column.r#type.as_ref().map_or(TypeKind::Unspecified, |of| of.kind())
-}
-
-pub(super) fn type_sql(column: &Column) -> &str {
-    column.r#type.as_ref().map_or("", |of| &of.sql)
-}
-
-/// The first word of the column's type.
-pub(super) fn type_name(column: &Column) -> &str {
-    type_sql(column).split(['(', ' ']).next().unwrap_or_default()
 }
 
 /// Of a type such as `enum('a','it''s')`.

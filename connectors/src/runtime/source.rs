@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::task::{Context, Request};
 use crate::source::{Capture, CopyGate, Writer};
-use crate::{Endpoint, Result, Tables, registry};
+use crate::{Endpoint, Result, registry};
 
 pub(super) async fn run(
     task: &Context,
@@ -39,7 +39,6 @@ pub(super) async fn run(
         worker: task.worker.name.clone(),
         position,
         state: writer.state(),
-        tables: Tables::new(client.clone(), stream),
         writer,
         durable,
         copy_requests: task.copy_requests.subscribe(),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::Settings;
 use super::outbox::{Outbox, change};
 use crate::v1::{CopyRequest, Operation};
-use crate::{Error, Result, Table};
+use crate::{Error, Result, Selection, Table};
 
 const REQUEST_KEY: &str = "request";
 const AUDIENCE_KEY: &str = "audience";
@@ -22,6 +22,28 @@ pub(crate) fn last_taken(state: &BTreeMap<String, Bytes>) -> Result<u64> {
 
 pub(crate) fn note_taken(request: &CopyRequest, outbox: &mut Outbox) {
     outbox.edits.push((REQUEST_KEY.to_owned(), Some(request.id.to_string().into())));
+}
+
+/// Takes a request, in a run that began with the request to `restart`. `begin` starts the copies of
+/// the selected tables, and returns whether there were any.
+pub(crate) fn take(
+    request: &CopyRequest,
+    restart: Option<u64>,
+    outbox: &mut Outbox,
+    begin: impl FnOnce(&Selection, &mut Outbox) -> bool,
+) -> Result<()> {
+    if request.restart_capture && Some(request.id) > restart {
+        return Err(Error::transient("capture is starting again, as was asked"));
+    }
+    // A restart has begun to copy every table already.
+    let has_begun =
+        !request.restart_capture && begin(&Selection::of_tables(&request.tables), outbox);
+    // A new sink skips all until a record names it.
+    if !has_begun && !request.sinks.is_empty() {
+        outbox.changes.push((None, change(Operation::CopyComplete, &request.sinks)));
+    }
+    note_taken(request, outbox);
+    Ok(())
 }
 
 /// The id of the latest request to restart capture, unless it was taken.

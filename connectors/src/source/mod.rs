@@ -6,9 +6,13 @@
 //! part of its log only once [`Capture::durable`] has passed that part.
 //!
 //! `run` is cancelled at any point when the task stops, so what it spawns must end when dropped.
+//!
+//! The contract is this file, with `writer`, `state`, `side`, `copy_gate` and `history`. The rest is
+//! what sources share and need not use: `copy_requests`, `copying`, `outbox`, `problems` and `window`.
 
 mod copy_gate;
 pub(crate) mod copy_requests;
+pub(crate) mod copying;
 mod history;
 pub(crate) mod outbox;
 pub(crate) mod problems;
@@ -34,7 +38,7 @@ pub use self::writer::{Transaction, Writer};
 pub use crate::runtime::{CatchUp, Ledger, Reporter};
 use crate::v1::{CopyRequest, Problem, Rewind, TableKey};
 use crate::verify::Inspector;
-use crate::{Error, Result, Selection, Table, Tables};
+use crate::{Error, Result, Selection, Table};
 
 const NOT_VERIFIABLE: &str = "the tables of this kind of source cannot be verified";
 
@@ -67,6 +71,12 @@ pub trait Source: Send + Sync {
     /// Connects for a verification to read the tables.
     async fn inspect(&self) -> Result<Box<dyn Inspector>> {
         Err(Error::stop(NOT_VERIFIABLE))
+    }
+
+    /// A commit may be in the log before readers see it, as while it waits for a replica. This waits
+    /// until they see those of `table` up to a committed `position`, and fails if that takes long.
+    async fn wait_until_visible(&self, _table: &Table, _position: &[u8]) -> Result<()> {
+        Ok(())
     }
 
     /// For audits and rewinds, if the database can give its log a second time.
@@ -105,8 +115,6 @@ pub struct Capture {
     /// As of the last commit. It is for what may be large and changes only in parts, such as the list
     /// of tables or the places in many shards. See [`Transaction::set_state`].
     pub state: BTreeMap<String, Bytes>,
-    /// The schemas that the stream has.
-    pub tables: Tables,
     pub writer: Writer,
     /// The `mark` of the latest durable commit of this run, and 0 before the first.
     pub durable: watch::Receiver<u64>,
@@ -122,4 +130,9 @@ pub struct Capture {
     pub copy_gate: CopyGate,
     /// Call [`Reporter::running`] once changes are being captured.
     pub reporter: Reporter,
+}
+
+/// For a channel whose other end is gone, which happens only when the whole run ends.
+pub(crate) fn stopping() -> Error {
+    Error::transient("the task is stopping")
 }

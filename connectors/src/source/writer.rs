@@ -11,7 +11,7 @@ use prost::Message;
 use tokio::sync::{mpsc, watch};
 
 use super::state::State;
-use super::{CatchUp, SideStream};
+use super::{CatchUp, SideStream, stopping};
 use crate::limiter::Limiter;
 use crate::v1::{Change, Operation, Problem, RateLimit};
 use crate::{Error, Result, Table};
@@ -126,7 +126,7 @@ impl Writer {
             None => self.shared.producer.commit(commit).await?,
         };
         let queued = self.tickets.send((ticket, mark)).await;
-        queued.map_err(|_| Error::transient("the task is stopping"))?;
+        queued.map_err(|_| stopping())?;
         if self.state.is_due() {
             Box::pin(self.state.rewrite(&self.shared.producer)).await?;
         }
@@ -201,8 +201,8 @@ impl Transaction {
         Ok(())
     }
 
-    /// Makes a schema fetchable from `Capture::tables`. [`push`](Self::push) does so by itself.
-    pub async fn add_schema(&mut self, table: &Table) -> Result<()> {
+    /// Makes a schema fetchable from the stream.
+    async fn add_schema(&mut self, table: &Table) -> Result<()> {
         let Shared { producer, stream, sent_schemas, .. } = &*self.shared;
         if !sent_schemas.lock().contains(table.schema_id()) {
             // It goes ahead on its own, as a commit takes only so many and a spare one does no harm.

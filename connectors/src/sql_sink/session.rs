@@ -5,54 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Routed, RowWriter, State, blame, strictness, write_rows};
+use super::{Keeper, Routed, blame, strictness, write_rows};
 use crate::sink::{Delivery, Progress, Session};
 use crate::v1::Operation;
 use crate::{Result, Table};
-
-/// The tables that rows go to, and by the rules of which state. It is one, but for an interrupted copy.
-pub(crate) type Routes<Target> = Arc<[(Arc<Target>, State)]>;
-
-/// One engine's keeping of tables, in the open transaction of its link.
-#[async_trait]
-pub(crate) trait Keeper: Send {
-    type Target: Send + Sync;
-    type Link: RowWriter<Target = Self::Target>;
-
-    fn link(&mut self) -> &mut Self::Link;
-
-    /// Where rows of this schema go, if all is ready for them.
-    fn ready(&self, table: &Table) -> Option<Routes<Self::Target>>;
-
-    /// The calls that follow are for this change, and every earlier one has been written.
-    async fn turn_to(&mut self, delivery: &Delivery) -> Result<()>;
-
-    /// Shows a change of a whole table with those that follow it, in case some are best made together.
-    /// Each is then given as usual.
-    async fn look_ahead(&mut self, _deliveries: &[Delivery]) -> Result<()> {
-        Ok(())
-    }
-
-    async fn prepare(&mut self, table: &Arc<Table>) -> Result<Routes<Self::Target>>;
-
-    async fn alter(&mut self, previous: &Table, table: &Table, rewrites_rows: bool) -> Result<()>;
-
-    async fn truncate(&mut self, table: &Table) -> Result<()>;
-
-    async fn drop_table(&mut self, table: &Table) -> Result<()>;
-
-    async fn begin_copy(&mut self, table: &Table) -> Result<()>;
-
-    async fn end_copy(&mut self, table: &Arc<Table>) -> Result<()>;
-
-    /// No copy is under way, so a seek has skipped the end of any that seems to be.
-    async fn give_up_copies(&mut self) -> Result<()>;
-
-    /// Changes may be missing or repeated from here on. It needs no `turn_to`.
-    async fn jump(&mut self) -> Result<()>;
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()>;
-}
 
 pub(crate) struct TableSession<K> {
     pub keeper: K,
@@ -68,7 +24,7 @@ impl<K: Keeper> Session for TableSession<K> {
         for (at, delivery) in deliveries.iter().enumerate() {
             let table = delivery.table.as_ref().filter(|_| is_row(delivery));
             let ready = table
-                .and_then(|table| self.keeper.ready(table))
+                .and_then(|table| self.keeper.inventory().routes(table))
                 .filter(|_| self.announced.is_none());
             let follows_replay = run.last().is_some_and(|last| last.delivery.is_replay);
             if ready.is_none() || delivery.is_replay || follows_replay {

@@ -64,13 +64,31 @@ pub(crate) enum Basis<'a> {
     Unannounced,
 }
 
-impl Basis<'_> {
+impl<'a> Basis<'a> {
     /// Whether a column that the new schema lacks may be dropped.
     pub fn drops(self, column: &Column) -> bool {
         match self {
             Self::Empty => true,
             Self::Announced(previous) => with_id(previous.columns(), column.id).is_some(),
             Self::Unannounced => false,
+        }
+    }
+
+    /// What the source changed a column from, if that is known. The target has it as `applied`.
+    pub fn previous(self, applied: &'a Column) -> Option<&'a Column> {
+        match self {
+            Self::Empty => Some(applied),
+            Self::Announced(previous) => with_id(previous.columns(), applied.id),
+            Self::Unannounced => None,
+        }
+    }
+
+    /// Whether the table may have NULL where the source has a new NOT NULL.
+    pub fn may_have_nulls(self, is_tolerant: bool) -> bool {
+        match self {
+            Self::Empty => false,
+            Self::Announced(_) => is_tolerant,
+            Self::Unannounced => true,
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::changes::Changes;
 use super::{Halt, Job, Repair};
-use crate::source::{SideStream, State};
+use crate::source::{Captured, SideStream, State};
 use crate::v1::{Errand, ErrandKind, ErrandResult, Pipeline, Problem, TaskState};
 use crate::{Error, Result, Selection, Table};
 
@@ -94,9 +94,18 @@ impl<'a> Flow<'a> {
     /// Catches up, and fails unless the table still has this schema.
     pub async fn catch_up_on(&mut self, table: &Table) -> Result<u64, Halt> {
         let end = self.catch_up().await?;
-        match self.tables.get(&table.schema().table_id) {
+        match self.tables.get(table.id()) {
             Some(now) if now.schema_id() == table.schema_id() => Ok(end),
             _ => Err(Halt::Disturbed),
+        }
+    }
+
+    /// Whatever is read from the source after this has every change of the table that the stream had.
+    pub async fn wait_until_visible(&self, table: &Table) -> Result<()> {
+        let Job { client, pipeline, source, .. } = self.job;
+        match Captured::position(client, pipeline).await? {
+            Some(position) => source.wait_until_visible(table, &position).await,
+            None => Ok(()),
         }
     }
 
@@ -121,7 +130,7 @@ impl<'a> Flow<'a> {
     /// What the table is now, or else the one that has taken its name.
     pub fn successor(&self, table: &Table) -> Option<Arc<Table>> {
         let namesake = || self.tables.values().find(|other| other.name() == table.name());
-        self.tables.get(&table.schema().table_id).or_else(namesake).cloned()
+        self.tables.get(table.id()).or_else(namesake).cloned()
     }
 
     async fn read_tables(&mut self) -> Result<()> {
@@ -129,7 +138,7 @@ impl<'a> Flow<'a> {
         if self.state_end != end {
             let state = State::load(self.state.clone()).await?;
             let tables = self.job.source.captured(&state.map)?.into_iter();
-            self.tables = tables.map(|table| (table.schema().table_id.clone(), table)).collect();
+            self.tables = tables.map(|table| (table.id().to_owned(), table)).collect();
             self.state_end = end;
         }
         Ok(())

@@ -56,6 +56,10 @@ pub(super) async fn mend(
     let (mut batches, mut refusals, mut refusal) = (batches(different), 0, None);
     while let Some(batch) = batches.pop().filter(|_| refusals < MAX_REFUSALS) {
         let start = flow.sink_offset().await?;
+        // A row from before a change that the sink has applied would undo it.
+        if let Err(error) = flow.wait_until_visible(&pair.source).await {
+            return Ok(Some(error));
+        }
         let rows = read(pair, source, batch).await?;
         let end = flow.catch_up_on(&pair.source).await?;
         // It may be stopped by one of these rows.

@@ -6,8 +6,9 @@ use bytes::Bytes;
 
 use super::payload::inflate_value;
 use super::{MappedColumn, Storage, addresses, decimal, json, temporal};
+use crate::mysql::column::{type_name, type_sql};
 use crate::mysql::input::{Input, malformed};
-use crate::mysql::values::{self, labels, type_name, type_sql, unsigned};
+use crate::mysql::values::{self, labels, unsigned};
 use crate::mysql::{Charset, Charsets};
 use crate::v1::Column;
 use crate::v1::value::Kind;

@@ -6,6 +6,7 @@ use super::Storage;
 use super::rows::is_set;
 use crate::Result;
 use crate::mysql::input::{Input, malformed, name};
+use crate::table::subject;
 use crate::translate::Engine;
 use crate::v1::TableName;
 
@@ -59,7 +60,7 @@ impl TableMap {
             input.skip(1).map(|()| text)
         };
         let table = TableName { namespace: next_name()?, name: next_name()? };
-        let subject = format!("the map of {}.{}", table.namespace, table.name);
+        let subject = format!("the map of {}", subject(&table));
         let mut map = Self { table, columns: Vec::new(), key: None };
         map.read_columns(input, engine).map_err(|error| error.context(subject))?;
         Ok(map)

@@ -3,6 +3,7 @@
 use super::definition::{Column, Definition};
 use super::{Catalog, Scope, Survey};
 use crate::mysql::sql;
+use crate::table::subject;
 use crate::v1::{Problem, TableName};
 
 impl Definition {
@@ -20,7 +21,7 @@ impl Definition {
     }
 
     fn problems(&self, name: &TableName, scope: &Scope) -> Vec<Problem> {
-        let table = format!("{}.{}", name.namespace, name.name);
+        let table = subject(name);
         if let Some(cause) = self.obstacle() {
             let message = format!("table {table} is not captured: {cause}");
             return vec![Problem { message, ..Problem::default() }];

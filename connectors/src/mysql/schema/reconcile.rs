@@ -9,6 +9,7 @@ use super::definition::Definition;
 use super::mapping::Mapped;
 use super::{Catalog, Effect, Layout, Survey, Wanted};
 use crate::mysql::binlog::TableMap;
+use crate::table::subject;
 use crate::v1::TableName;
 use crate::{Error, Result};
 
@@ -86,8 +87,7 @@ impl Catalog {
         let mut layout = None;
         if self.scope.has_table(&name) {
             let checked = Box::pin(self.check(&name, map, effects)).await;
-            layout = checked
-                .map_err(|it| it.context(format!("table {}.{}", name.namespace, name.name)))?;
+            layout = checked.map_err(|it| it.context(format!("table {}", subject(&name))))?;
         }
         if let Some(entry) = self.entries.get_mut(&name) {
             entry.checked = Some((map.clone(), layout.clone()));

@@ -13,6 +13,7 @@ use super::shared::SharedDefinitions;
 use super::syntax::{Body, Mode, Statement, Unclear, Understood, parse};
 use super::{Dialect, SYSTEM_DATABASES, Scope};
 use crate::mysql::{Charsets, Connection, sql};
+use crate::table::subject;
 use crate::v1::{TableName, TableSchema};
 use crate::{Error, ErrorKind, Result};
 
@@ -220,7 +221,7 @@ pub(crate) async fn describe_table(
     prepare(connection, dialect).await?;
     match describe(connection, dialect, name).await? {
         Some(Definition { unreadable, .. }) if !unreadable.is_empty() => {
-            Err(Error::stop(format!("table {}.{}: {unreadable}", name.namespace, name.name)))
+            Err(Error::stop(format!("table {}: {unreadable}", subject(name))))
         }
         definition => Ok(definition.map(|it| it.schema(name, dialect))),
     }

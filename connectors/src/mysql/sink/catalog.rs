@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::link::Link;
 use crate::mysql::schema::describe_table;
 use crate::mysql::sql;
+use crate::sql_sink::faults;
 use crate::v1::{Column, TableName};
 use crate::{Error, Result};
 
@@ -105,13 +106,7 @@ impl Relation {
     }
 
     pub async fn get(link: &mut Link, table: &TableName) -> Result<Self> {
-        Self::find(link, table).await?.ok_or_else(|| {
-            Error::stop(format!(
-                "the table {} is gone from the target; restore it, or move the sink on with \
-                 `forebay group seek` and then run `forebay pipeline recopy`",
-                sql::qualified(table)
-            ))
-        })
+        Self::find(link, table).await?.ok_or_else(|| faults::table_is_gone(&sql::qualified(table)))
     }
 
     pub fn column(&self, name: &str) -> Option<&Attribute> {

@@ -2,7 +2,7 @@
 //! too large for it, but makes many others fit without a word. So only types that are known to keep
 //! each value are allowed.
 
-use super::wording::{collation, split_type, type_sql};
+use crate::mysql::column::{collation, split_type, type_name, type_sql};
 use crate::v1::Column;
 
 const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"];
@@ -26,7 +26,7 @@ pub(super) fn keeps_values(source: &Column, target: &Column) -> bool {
 pub(super) fn keeps_keys_apart(source: &Column, target: &Column) -> bool {
     let (from, to) = (collation(source), collation(target));
     let pads = |collation: &str| !collation.contains("_0900_") && !collation.contains("_nopad_");
-    let has_labels = matches!(split_type(type_sql(target)).0, "enum" | "set");
+    let has_labels = matches!(type_name(target), "enum" | "set");
     from == to
         || from.is_empty()
         || has_labels

@@ -6,8 +6,8 @@ use std::fmt::Write;
 use super::pipeline::{Expect, Pipeline, Statement};
 use super::rows::{chunks, spill};
 use super::target::{Target, Values};
-use super::wording::{collation, split_type, type_sql};
 use crate::Result;
+use crate::mysql::column::{collation, type_name, type_sql};
 use crate::mysql::sql;
 use crate::reduce::Item;
 use crate::translate::Engine;
@@ -111,7 +111,7 @@ fn has_plain_equality(target: &Target, values: Values, at: usize) -> bool {
     match &values.row.values[at].kind {
         _ if values.spilled.contains(&at) => false,
         Some(Kind::Text(text)) => type_sql(column) != "json" && text.len() <= LONGEST_TEXT,
-        Some(Kind::Binary(_)) => split_type(type_sql(column)).0.ends_with("binary"),
+        Some(Kind::Binary(_)) => type_name(column).ends_with("binary"),
         // MySQL would then put the constant in the column's place, in the test of its sign.
         kind => kind.is_some() && !is_zero(kind),
     }

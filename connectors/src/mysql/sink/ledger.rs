@@ -10,6 +10,7 @@ use prost::Message;
 use super::merging::Reader;
 use crate::mysql::{Connection, Database, Failure, sql};
 use crate::sink::{Holder, Identity, Progress};
+use crate::sql_sink::faults::replaced;
 use crate::v1::TableName;
 use crate::{Error, Result};
 
@@ -249,7 +250,7 @@ impl Hold {
         format!("sink_id = {} AND holder = '{}'", sql::literal(&self.sink_id), self.token)
     }
 
-    /// A name that no table has had. One that no mirror names is dropped at the next open.
+    /// A name that no table has had. One that the inventory lacks is dropped at the next open.
     pub fn scratch_name(&self) -> TableName {
         let random = uuid::Uuid::new_v4().as_u128() as u32;
         let name = format!("{PREFIX}_{}_{random:08x}", self.sink_id);
@@ -299,10 +300,6 @@ pub(super) async fn database_statement(
     let exists = format!("SELECT 1 FROM information_schema.schemata WHERE schema_name = {literal}");
     let is_missing = connection.query(&exists).await?.is_empty();
     Ok(is_missing.then(|| format!("CREATE DATABASE IF NOT EXISTS {}", sql::name(name))))
-}
-
-fn replaced() -> Error {
-    Error::transient("a later run of this sink has taken over the target")
 }
 
 /// As a literal.

@@ -1,15 +1,12 @@
 //! What [`crate::merge`] asks of MySQL and MariaDB. Each DDL statement commits, as does the taking
 //! and the giving up of a table's lock: no sink waits for one while it has rows locked.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
 use super::catalog::{Attribute, Relation};
 use super::ledger::{Ledger, PREFIX};
 use super::link::Link;
-use super::tables::Tables;
-use super::target::Target;
+use super::tables::MysqlKeeper;
 use super::wording;
 use crate::merge::{Dialect, Host, Sql};
 use crate::mysql::{Connection, Database, sql};
@@ -151,13 +148,12 @@ impl Dialect for Link {
     }
 
     fn constant(&self, value: &Value, column: &Column) -> Result<String> {
-        let mut constant = String::new();
-        sql::push_value(&mut constant, value, column).map(|()| constant)
+        sql::constant(value, column)
     }
 }
 
 #[async_trait]
-impl Host for Tables {
+impl Host for MysqlKeeper {
     fn sink_id(&self) -> &str {
         &self.link.hold.sink_id
     }
@@ -168,10 +164,5 @@ impl Host for Tables {
 
     async fn make_way(&mut self, table: &Table) -> Result<()> {
         self.check_may_write(table).await
-    }
-
-    async fn target(&mut self, table: &Arc<Table>) -> Result<Target> {
-        let relation = Relation::get(&mut self.link, table.name()).await?;
-        Target::new(&self.link, table, relation)
     }
 }

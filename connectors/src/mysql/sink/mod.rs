@@ -4,29 +4,31 @@
 //! statement, and after a crash the change that needed it comes again. Whatever is done for one
 //! change must therefore be repeatable from each of its commits.
 //!
-//! - `ledger` fences holders and stores the progress; `mirror` is what it stores of each table.
-//! - `session` skips what is applied already, and serves [`crate::sql_sink`].
-//! - Changes of whole tables go to `tables`, `copies` and `renames`, and on to `reshape`, which words
-//!   columns with `wording`. `catalog` reads what the target has.
-//! - Those of rows go to `rows`, which sends the statements of `target` and `keyless` through
-//!   `pipeline`. `fit` tells which of the user's columns keep every value.
+//! - `ledger` fences holders and stores the progress; `inventory` stores what the sink keeps.
+//! - `session` skips what is applied already, and passes the rest to [`crate::sql_sink`].
+//! - Changes of whole tables go to `tables`, `copies` and `renames`, and on to `reshape`. That runs what
+//!   `plan` works out and `wording` words. `catalog` reads what the target has.
+//! - Those of rows go to `rows`, which sends `statements` and those of `keyless` through `pipeline`.
+//!   `target` matches a table to a schema, by what `fit` says of the user's columns.
 //! - `merging` serves [`crate::merge`].
 
 mod catalog;
 mod check;
 mod copies;
 mod fit;
+mod inventory;
 mod keyless;
 mod ledger;
 mod link;
 pub(super) mod merging;
-mod mirror;
 mod pipeline;
+mod plan;
 mod renames;
 mod reshape;
 mod respelled;
 mod rows;
 mod session;
+mod statements;
 mod tables;
 mod target;
 #[cfg(test)]
@@ -38,7 +40,7 @@ use async_trait::async_trait;
 use self::ledger::Ledger;
 use self::link::Link;
 use self::session::MysqlSession;
-use self::tables::Tables;
+use self::tables::MysqlKeeper;
 use super::{Connection, Database};
 use crate::sink::{Holder, Identity, Progress, Session, Sink};
 use crate::translate::{self, Rules};
@@ -89,8 +91,8 @@ impl Sink for MysqlSink {
         let engine = connection.engine;
         let (link, stored) =
             Link::open(connection, &self.database, &self.identity, &holder).await?;
-        let tables = Tables::load(link, self.replace_rows).await?;
-        let session = Box::new(MysqlSession::new(tables, &stored));
+        let keeper = MysqlKeeper::load(link, self.replace_rows).await?;
+        let session = Box::new(MysqlSession::new(keeper, &stored));
         let mut progress = stored.progress;
         if let Some(progress) = progress.as_mut().filter(|it| it.stream_id != holder.stream_id) {
             progress.touched_end = stored.applied_offset + u64::from(stored.intent.is_some());

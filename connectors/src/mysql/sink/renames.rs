@@ -2,23 +2,22 @@
 
 use std::collections::HashSet;
 
-use super::catalog;
-use super::mirror::Mirror;
-use super::tables::Tables;
+use super::tables::MysqlKeeper;
+use super::{catalog, inventory};
 use crate::mysql::sql;
 use crate::sink::Delivery;
+use crate::sql_sink::KeptTable;
 use crate::sql_sink::renames::aside;
-use crate::translate::check_may_take_name;
 use crate::v1::{Operation, TableName};
 use crate::{Result, Table};
 
-impl Tables {
-    pub async fn place(&mut self, mirror: Mirror, table: &Table) -> Result<Mirror> {
-        if self.link.is_same_table(&mirror.name, table.name()) {
-            return Ok(mirror);
+impl MysqlKeeper {
+    pub async fn place(&mut self, kept: KeptTable, table: &Table) -> Result<KeptTable> {
+        if self.link.is_same_table(&kept.name, table.name()) {
+            return Ok(kept);
         }
         self.make_room(table).await?;
-        self.rename(mirror, table.name().clone()).await
+        self.rename(kept, table.name().clone()).await
     }
 
     /// Moves aside another of this sink's tables that has the name, until its own rename or drop comes.
@@ -28,13 +27,13 @@ impl Tables {
         if catalog::exists(&mut self.link, &other.name).await? {
             self.rename(other, name).await.map(drop)
         } else {
-            self.save(Mirror { name, ..other }).await
+            self.save(KeptTable { name, ..other }).await
         }
     }
 
-    pub fn holder_of(&self, table: &Table) -> Result<Option<Mirror>> {
+    pub fn holder_of(&self, table: &Table) -> Result<Option<KeptTable>> {
         let holder = self.named(table.name());
-        holder.iter().try_for_each(|holder| check_may_take_name(table, holder.source()))?;
+        holder.iter().try_for_each(|holder| holder.check_may_yield_name(table))?;
         Ok(holder.cloned())
     }
 
@@ -50,8 +49,8 @@ impl Tables {
         if moves.len() < 2 || !moves.iter().all(|(_, to)| is_free(to)) {
             return Ok(());
         }
-        for (mirror, to) in &moves {
-            if !catalog::exists(&mut self.link, &mirror.name).await? {
+        for (kept, to) in &moves {
+            if !catalog::exists(&mut self.link, &kept.name).await? {
                 return Ok(());
             }
             self.link.ensure_database(&to.namespace).await?;
@@ -65,40 +64,41 @@ impl Tables {
         pairs.extend(moves.iter().map(|(it, _)| (it.name.clone(), aside_name(it))));
         pairs.extend(moves.iter().map(|(it, to)| (aside_name(it), to.clone())));
         pairs.retain(|(from, to)| from != to);
-        let mirrors = Vec::from_iter(moves.into_iter().map(|(it, name)| Mirror { name, ..it }));
-        let saves = Vec::from_iter(mirrors.iter().map(|it| it.save_statement(&self.link.hold)));
+        let renamed = Vec::from_iter(moves.into_iter().map(|(it, name)| KeptTable { name, ..it }));
+        let saves =
+            Vec::from_iter(renamed.iter().map(|it| inventory::save_statement(&self.link.hold, it)));
         self.link.ddl(&rename_statement(&pairs), &witness, &saves).await?;
         self.link.discard(moved);
-        mirrors.into_iter().for_each(|mirror| self.note(mirror));
+        renamed.into_iter().for_each(|kept| self.note(kept));
         Ok(())
     }
 
-    fn pending_rename(&self, delivery: &Delivery) -> Option<(Mirror, TableName)> {
+    fn pending_rename(&self, delivery: &Delivery) -> Option<(KeptTable, TableName)> {
         let (table, previous) = delivery.table.as_ref().zip(delivery.previous.as_ref())?;
-        let mirror = self.mirrors.get(&table.schema().table_id)?;
+        let kept = self.inventory.get(table)?;
         let is_pending = delivery.change.operation() == Operation::SchemaChange
             && delivery.merge.is_none()
-            && mirror.name == *previous.name()
-            && mirror.name != *table.name();
-        is_pending.then(|| (mirror.clone(), table.name().clone()))
+            && kept.name == *previous.name()
+            && kept.name != *table.name();
+        is_pending.then(|| (kept.clone(), table.name().clone()))
     }
 
-    fn named(&self, name: &TableName) -> Option<&Mirror> {
-        self.mirrors.values().find(|mirror| self.link.is_same_table(&mirror.name, name))
+    fn named(&self, name: &TableName) -> Option<&KeptTable> {
+        self.inventory.iter().find(|kept| self.link.is_same_table(&kept.name, name))
     }
 
-    async fn rename(&mut self, mut mirror: Mirror, to: TableName) -> Result<Mirror> {
+    async fn rename(&mut self, mut kept: KeptTable, to: TableName) -> Result<KeptTable> {
         self.link.ensure_database(&to.namespace).await?;
-        let from = std::mem::replace(&mut mirror.name, to.clone());
-        let save = [mirror.save_statement(&self.link.hold)];
+        let from = std::mem::replace(&mut kept.name, to.clone());
+        let save = [inventory::save_statement(&self.link.hold, &kept)];
         self.link.ddl(&rename_statement(&[(from.clone(), to)]), &from, &save).await?;
-        self.note(mirror.clone());
-        Ok(mirror)
+        self.note(kept.clone());
+        Ok(kept)
     }
 }
 
-fn aside_name(mirror: &Mirror) -> TableName {
-    TableName { name: aside(&mirror.name.name, &mirror.table_id), ..mirror.name.clone() }
+fn aside_name(kept: &KeptTable) -> TableName {
+    TableName { name: aside(&kept.name.name, &kept.table_id), ..kept.name.clone() }
 }
 
 /// The server makes all of the renames or none.

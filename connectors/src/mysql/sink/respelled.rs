@@ -6,8 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::pipeline::Pipeline;
 use super::target::Target;
-use super::wording::{collation, type_sql};
 use crate::Result;
+use crate::mysql::column::{collation, type_sql};
 use crate::reduce::Item;
 use crate::sql_sink::Group;
 use crate::v1::Row;

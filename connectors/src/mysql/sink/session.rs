@@ -1,21 +1,17 @@
 //! Skips the changes that DDL has committed ahead of the progress, and passes the rest on.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::ledger::Stored;
-use super::link::{Link, Reach, replay_again};
-use super::tables::{Routes, Tables};
-use super::target::Target;
+use super::link::{Reach, replay_again};
+use super::tables::MysqlKeeper;
 use crate::merge::MergingSession;
 use crate::sink::{Delivery, Progress, Session};
-use crate::sql_sink::Keeper;
-use crate::{Error, Result, Table};
+use crate::{Error, Result};
 
 pub(super) struct MysqlSession {
-    inner: MergingSession<Tables>,
+    inner: MergingSession<MysqlKeeper>,
     /// An earlier session has applied the changes before it.
     skips_below: u64,
     /// With no progress stored, the runtime cannot tell that there has been a seek. So the ledger has
@@ -26,9 +22,9 @@ pub(super) struct MysqlSession {
 }
 
 impl MysqlSession {
-    pub fn new(tables: Tables, stored: &Stored) -> Self {
+    pub fn new(keeper: MysqlKeeper, stored: &Stored) -> Self {
         Self {
-            inner: MergingSession::new(tables),
+            inner: MergingSession::new(keeper),
             skips_below: stored.applied_offset,
             expected_first: stored.first_offset,
             progress: stored.progress.clone(),
@@ -109,64 +105,5 @@ impl Session for MysqlSession {
     async fn jump(&mut self) -> Result<()> {
         self.has_jumped = true;
         self.inner.jump().await
-    }
-}
-
-#[async_trait]
-impl Keeper for Tables {
-    type Target = Target;
-    type Link = Link;
-
-    fn link(&mut self) -> &mut Link {
-        &mut self.link
-    }
-
-    fn ready(&self, table: &Table) -> Option<Routes> {
-        Tables::ready(self, table)
-    }
-
-    async fn prepare(&mut self, table: &Arc<Table>) -> Result<Routes> {
-        Tables::prepare(self, table).await
-    }
-
-    async fn alter(&mut self, previous: &Table, table: &Table, rewrites_rows: bool) -> Result<()> {
-        Tables::alter(self, previous, table, rewrites_rows).await
-    }
-
-    async fn truncate(&mut self, table: &Table) -> Result<()> {
-        Tables::truncate(self, table).await
-    }
-
-    async fn drop_table(&mut self, table: &Table) -> Result<()> {
-        Tables::drop_table(self, table).await
-    }
-
-    async fn begin_copy(&mut self, table: &Table) -> Result<()> {
-        Tables::begin_copy(self, table).await
-    }
-
-    async fn end_copy(&mut self, table: &Arc<Table>) -> Result<()> {
-        Tables::end_copy(self, table).await
-    }
-
-    async fn give_up_copies(&mut self) -> Result<()> {
-        Tables::give_up_copies(self).await
-    }
-
-    async fn turn_to(&mut self, delivery: &Delivery) -> Result<()> {
-        self.link.turn_to(delivery);
-        Ok(())
-    }
-
-    async fn look_ahead(&mut self, deliveries: &[Delivery]) -> Result<()> {
-        self.rename_together(deliveries).await
-    }
-
-    async fn jump(&mut self) -> Result<()> {
-        Tables::jump(self).await
-    }
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        self.link.commit(progress).await
     }
 }

@@ -1,92 +1,87 @@
 //! The life of a table in the target: it is met, changed, emptied and dropped. `copies` and `renames`
 //! have the rest.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use async_trait::async_trait;
 
 use super::catalog::{self, Relation};
 use super::ledger::{Hold, PREFIX};
 use super::link::Link;
-use super::mirror::Mirror;
 use super::reshape::Reshape;
 use super::target::Target;
-use super::{capture_lock, wording};
+use super::{capture_lock, inventory, wording};
 use crate::mysql::sql;
-use crate::sql_sink::{self, Basis, Shape, State};
+use crate::sink::{Delivery, Progress};
+use crate::sql_sink::{Basis, Inventory, Keeper, KeptTable, Shape, State, faults};
 use crate::translate::Engine;
 use crate::v1::TableName;
 use crate::{Error, Result, Table};
 
-pub(super) struct Tables {
+pub(super) struct MysqlKeeper {
     pub link: Link,
     /// Rows that the sink did not write may be removed.
     pub replace_rows: bool,
-    /// By table id, as are `routes`.
-    pub mirrors: HashMap<String, Mirror>,
-    routes: HashMap<String, Routes>,
+    pub inventory: Inventory<Target>,
 }
 
-pub(super) type Routes = sql_sink::Routes<Target>;
+#[async_trait]
+impl Keeper for MysqlKeeper {
+    type Target = Target;
+    type Link = Link;
 
-impl Tables {
-    /// It also drops the scratch tables that a crash has left.
-    pub async fn load(mut link: Link, replace_rows: bool) -> Result<Self> {
-        let mirrors = Mirror::load(&mut link).await?;
-        let (ledger, sink_id) = (link.hold.ledger.clone(), link.hold.sink_id.clone());
-        for table in ledger.scratch_tables(&mut link, &sink_id).await? {
-            if !mirrors.values().flat_map(|it| &it.staging).any(|it| it.name == table) {
-                link.discard(table);
-            }
-        }
-        link.execute("COMMIT").await?;
-        link.drop_discarded().await?;
-        Ok(Self { link, replace_rows, mirrors, routes: HashMap::new() })
+    fn link(&mut self) -> &mut Link {
+        &mut self.link
     }
 
-    pub fn ready(&self, table: &Table) -> Option<Routes> {
-        let found = self.routes.get(&table.schema().table_id);
-        found.filter(|routes| routes[0].0.table.schema_id() == table.schema_id()).cloned()
+    fn inventory(&self) -> &Inventory<Target> {
+        &self.inventory
     }
 
-    pub async fn prepare(&mut self, table: &Arc<Table>) -> Result<Routes> {
-        let mirror = self.follow(table, Basis::Unannounced).await?;
-        let mut routes = Vec::new();
-        for (name, state) in mirror.written() {
-            let relation = Relation::get(&mut self.link, &name).await?;
-            routes.push((Arc::new(Target::new(&self.link, table, relation)?), state));
-        }
-        Ok(self.routes.entry(mirror.table_id).insert_entry(routes.into()).get().clone())
+    fn inventory_mut(&mut self) -> &mut Inventory<Target> {
+        &mut self.inventory
     }
 
-    pub async fn alter(
-        &mut self,
-        previous: &Table,
-        table: &Table,
-        rewrites_rows: bool,
-    ) -> Result<()> {
-        // A table of the user's that no row has reached yet is still as it was before.
-        if !self.mirrors.contains_key(&table.schema().table_id) {
-            self.follow(previous, Basis::Unannounced).await?;
-        }
-        // Otherwise the old rows keep their shape, until the copy that follows replaces both.
-        if !rewrites_rows {
-            self.follow(table, Basis::Announced(previous)).await?;
-        } else if let Some(mirror) = self.find(table, false).await? {
-            self.place(mirror, table).await?;
-        }
+    async fn turn_to(&mut self, delivery: &Delivery) -> Result<()> {
+        self.link.turn_to(delivery);
         Ok(())
     }
 
-    pub async fn truncate(&mut self, table: &Table) -> Result<()> {
-        let mut mirror = self.follow(table, Basis::Unannounced).await?;
-        for (name, state) in mirror.written() {
+    async fn look_ahead(&mut self, deliveries: &[Delivery]) -> Result<()> {
+        self.rename_together(deliveries).await
+    }
+
+    async fn follow(&mut self, table: &Table, basis: Basis<'_>) -> Result<KeptTable> {
+        let found = self.find(table, false).await?;
+        let mut kept = self.meet(found, table).await?;
+        for (name, state) in kept.written() {
+            if kept.shape_of(&name).schema_id != table.schema_id() {
+                self.reshape(&mut kept, &name, table, basis, state.is_tolerant()).await?;
+            }
+        }
+        Ok(kept)
+    }
+
+    async fn follow_name(&mut self, table: &Table) -> Result<()> {
+        let Some(kept) = self.find(table, false).await? else { return Ok(()) };
+        self.place(kept, table).await.map(drop)
+    }
+
+    async fn target(&mut self, table: &Arc<Table>, name: &TableName) -> Result<Target> {
+        let relation = Relation::get(&mut self.link, name).await?;
+        Target::new(&self.link, table, relation)
+    }
+
+    async fn truncate(&mut self, table: &Table) -> Result<()> {
+        let mut kept = self.follow(table, Basis::Unannounced).await?;
+        for (name, state) in kept.written() {
             if state.is_copying() && !table.has_key() {
                 continue;
             }
             let relation = Relation::get(&mut self.link, &name).await?;
-            if name == mirror.name {
-                self.check_rows_are_own(&mirror, &relation).await?;
-                mirror.has_foreign_rows = false;
+            if name == kept.name {
+                self.check_rows_are_own(&kept, &relation).await?;
+                kept.has_foreign_rows = false;
             }
             // TRUNCATE commits, and only in MySQL is it sure to be a transaction of its own.
             if self.link.origin.is_some() {
@@ -95,91 +90,97 @@ impl Tables {
                 relation.delete_all(&mut self.link).await?;
             }
         }
-        self.save(mirror).await
+        self.save(kept).await
     }
 
-    pub async fn drop_table(&mut self, table: &Table) -> Result<()> {
-        let Some(mirror) = self.find(table, true).await? else { return Ok(()) };
-        let relation = Relation::get(&mut self.link, &mirror.name).await?;
-        self.check_rows_are_own(&mirror, &relation).await?;
-        let erase = [mirror.erase_statement(&self.link.hold)];
-        self.link.ddl(&format!("DROP TABLE {}", relation.name), &mirror.name, &erase).await?;
-        self.let_go(mirror);
+    async fn drop_table(&mut self, table: &Table) -> Result<()> {
+        let Some(kept) = self.find(table, true).await? else { return Ok(()) };
+        let relation = Relation::get(&mut self.link, &kept.name).await?;
+        self.check_rows_are_own(&kept, &relation).await?;
+        let erase = [inventory::erase_statement(&self.link.hold, &kept)];
+        self.link.ddl(&format!("DROP TABLE {}", relation.name), &kept.name, &erase).await?;
+        self.let_go(kept);
         Ok(())
     }
 
-    /// Makes the tables that rows are written to fit the schema.
-    pub async fn follow(&mut self, table: &Table, basis: Basis<'_>) -> Result<Mirror> {
-        let found = self.find(table, false).await?;
-        let mut mirror = self.meet(found, table).await?;
-        for (name, state) in mirror.written() {
-            if mirror.shape_of(&name).schema_id != table.schema_id() {
-                self.reshape(&mut mirror, &name, table, basis, state.is_tolerant()).await?;
+    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+        self.link.commit(progress).await
+    }
+}
+
+impl MysqlKeeper {
+    /// It also drops the scratch tables that a crash has left.
+    pub async fn load(mut link: Link, replace_rows: bool) -> Result<Self> {
+        let inventory = Inventory::new(inventory::load(&mut link).await?);
+        let (ledger, sink_id) = (link.hold.ledger.clone(), link.hold.sink_id.clone());
+        for table in ledger.scratch_tables(&mut link, &sink_id).await? {
+            if !inventory.iter().flat_map(|it| &it.staging).any(|it| it.name == table) {
+                link.discard(table);
             }
         }
-        Ok(mirror)
+        link.execute("COMMIT").await?;
+        link.drop_discarded().await?;
+        Ok(Self { link, replace_rows, inventory })
     }
 
-    /// `name` is the mirror's table or its staging table.
+    /// `name` is the kept table or its staging table.
     pub async fn reshape(
         &mut self,
-        mirror: &mut Mirror,
+        kept: &mut KeptTable,
         name: &TableName,
         table: &Table,
         basis: Basis<'_>,
         is_tolerant: bool,
     ) -> Result<()> {
-        let (old, unchanged) = (mirror.shape_of(name).clone(), mirror.clone());
+        let (old, unchanged) = (kept.shape_of(name).clone(), kept.clone());
         let store = |hold: &Hold, shape: &Shape| {
-            let mut mirror = unchanged.clone();
-            mirror.shape_of(name).clone_from(shape);
-            vec![mirror.save_statement(hold)]
+            let mut kept = unchanged.clone();
+            kept.shape_of(name).clone_from(shape);
+            vec![inventory::save_statement(hold, &kept)]
         };
         let reshape = Reshape { link: &mut self.link, name, basis, is_tolerant };
-        *mirror.shape_of(name) = reshape.run(old, table, store).await?;
-        self.note(mirror.clone());
+        *kept.shape_of(name) = reshape.run(old, table, store).await?;
+        self.note(kept.clone());
         Ok(())
     }
 
-    /// The table's mirror. One whose table is gone is forgotten, if nothing is lost by that.
-    pub async fn find(&mut self, table: &Table, is_ending: bool) -> Result<Option<Mirror>> {
-        let Some(mirror) = self.mirrors.get(&table.schema().table_id).cloned() else {
+    /// A table that is gone from the target is forgotten, if nothing is lost by that.
+    pub async fn find(&mut self, table: &Table, is_ending: bool) -> Result<Option<KeptTable>> {
+        let Some(kept) = self.inventory.get(table).cloned() else {
             return Ok(None);
         };
-        if (is_ending || mirror.state == State::Tolerant)
-            && !catalog::exists(&mut self.link, &mirror.name).await?
+        if (is_ending || kept.state == State::Tolerant)
+            && !catalog::exists(&mut self.link, &kept.name).await?
         {
-            self.forget(mirror).await?;
+            self.forget(kept).await?;
             return Ok(None);
         }
-        Ok(Some(mirror))
+        Ok(Some(kept))
     }
 
-    /// Sees to the name. With no mirror yet, it takes the user's table or makes one.
-    pub async fn meet(&mut self, found: Option<Mirror>, table: &Table) -> Result<Mirror> {
+    /// Sees to the name. With none `found`, it takes the user's table or makes one.
+    pub async fn meet(&mut self, found: Option<KeptTable>, table: &Table) -> Result<KeptTable> {
         self.check_may_write(table).await?;
-        if let Some(mirror) = found {
-            return self.place(mirror, table).await;
+        if let Some(kept) = found {
+            return self.place(kept, table).await;
         }
-        let (name, mut shape) = (table.name().clone(), Shape::of(table));
+        let name = table.name();
         self.make_room(table).await?;
-        let has_foreign_rows = match Relation::find(&mut self.link, &name).await? {
+        let kept = match Relation::find(&mut self.link, name).await? {
             None => {
-                let statement = wording::create_table(&name, &shape, self.link.engine)?;
-                self.link.create(&name, &statement).await?;
-                false
+                let kept = KeptTable::created(table);
+                let statement = wording::create_table(name, &kept.shape, self.link.engine)?;
+                self.link.create(name, &statement).await?;
+                kept
             }
             Some(relation) => {
-                crate::merge::check_is_not_merged(&mut self.link, &name).await?;
-                shape.schema_id.clear();
-                shape.columns.retain(|column| relation.column(&column.name).is_some());
-                relation.has_rows(&mut self.link).await?
+                crate::merge::check_is_not_merged(&mut self.link, name).await?;
+                let has_rows = relation.has_rows(&mut self.link).await?;
+                KeptTable::adopted(table, has_rows, |column| relation.column(column).is_some())
             }
         };
-        let (table_id, state) = (table.schema().table_id.clone(), State::Tolerant);
-        let mirror = Mirror { table_id, name, state, has_foreign_rows, shape, staging: None };
-        self.save(mirror.clone()).await?;
-        Ok(mirror)
+        self.save(kept.clone()).await?;
+        Ok(kept)
     }
 
     /// Two URLs may name one server, whose changes would then be captured again without end.
@@ -193,7 +194,7 @@ impl Tables {
             return Ok(());
         }
         let uuid = if self.link.engine == Engine::Mysql { "@@server_uuid" } else { "NULL" };
-        let lock = sql::literal(&capture_lock(&table.schema().table_id));
+        let lock = sql::literal(&capture_lock(table.id()));
         let query = format!("SELECT IS_USED_LOCK({lock}), {uuid}");
         let signs = self.link.query_row(&query).await?;
         let written_by = self.link.origin.as_ref().zip(signs.optional(1));
@@ -207,52 +208,49 @@ impl Tables {
     }
 
     /// The sink destroys no rows that it did not write, unless it is told to.
-    pub async fn check_rows_are_own(&mut self, mirror: &Mirror, relation: &Relation) -> Result<()> {
+    pub async fn check_rows_are_own(
+        &mut self,
+        kept: &KeptTable,
+        relation: &Relation,
+    ) -> Result<()> {
         if self.replace_rows {
             return Ok(());
         }
-        let fault = match mirror.rival(&mut self.link).await? {
-            Some(rival) => format!("is also written by {rival}; give this sink a rule"),
-            None if mirror.has_foreign_rows && relation.has_rows(&mut self.link).await? => {
-                "has rows that this sink did not write; empty it".to_owned()
-            }
-            None => return Ok(()),
-        };
-        Err(Error::stop(format!(
-            "the target's table {} {fault}, or let the sink remove its rows with the option \
-             replace_rows=true",
-            relation.name
-        )))
-    }
-
-    pub async fn save(&mut self, mirror: Mirror) -> Result<()> {
-        let statement = mirror.save_statement(&self.link.hold);
-        self.link.run(&statement).await?;
-        self.note(mirror);
+        if let Some(rival) = inventory::rival(&mut self.link, &kept.name).await? {
+            return Err(faults::table_is_shared(&relation.name, &rival, "a rule"));
+        }
+        if kept.has_foreign_rows && relation.has_rows(&mut self.link).await? {
+            return Err(faults::foreign_rows(&relation.name));
+        }
         Ok(())
     }
 
-    /// For a mirror that the ledger has already. A staging table that it no longer has is dropped.
-    pub fn note(&mut self, mirror: Mirror) {
-        self.routes.remove(&mirror.table_id);
-        let kept = mirror.staging.as_ref().map(|staging| staging.name.clone());
-        let old = self.mirrors.insert(mirror.table_id.clone(), mirror).and_then(|old| old.staging);
-        if let Some(staging) = old.filter(|old| Some(&old.name) != kept.as_ref()) {
+    pub async fn save(&mut self, kept: KeptTable) -> Result<()> {
+        let statement = inventory::save_statement(&self.link.hold, &kept);
+        self.link.run(&statement).await?;
+        self.note(kept);
+        Ok(())
+    }
+
+    /// For what the ledger has already. A staging table that it no longer has is dropped.
+    pub fn note(&mut self, kept: KeptTable) {
+        let in_use = kept.staging.as_ref().map(|staging| staging.name.clone());
+        let old = self.inventory.insert(kept).and_then(|old| old.staging);
+        if let Some(staging) = old.filter(|old| Some(&old.name) != in_use.as_ref()) {
             self.link.discard(staging.name);
         }
     }
 
-    pub async fn forget(&mut self, mirror: Mirror) -> Result<()> {
-        let statement = mirror.erase_statement(&self.link.hold);
+    pub async fn forget(&mut self, kept: KeptTable) -> Result<()> {
+        let statement = inventory::erase_statement(&self.link.hold, &kept);
         self.link.run(&statement).await?;
-        self.let_go(mirror);
+        self.let_go(kept);
         Ok(())
     }
 
-    fn let_go(&mut self, mirror: Mirror) {
-        self.routes.remove(&mirror.table_id);
-        self.mirrors.remove(&mirror.table_id);
-        if let Some(staging) = mirror.staging {
+    fn let_go(&mut self, kept: KeptTable) {
+        self.inventory.remove(&kept);
+        if let Some(staging) = kept.staging {
             self.link.discard(staging.name);
         }
     }

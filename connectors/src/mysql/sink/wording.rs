@@ -2,6 +2,7 @@
 //! to keep to its place in a statement.
 
 use super::catalog::Attribute;
+use crate::mysql::column::{is_generated, split_type, type_sql};
 use crate::mysql::sql;
 use crate::sql_sink::Shape;
 use crate::translate::Engine;
@@ -65,23 +66,6 @@ pub(super) fn redefinition(attribute: &Attribute, engine: Engine) -> Result<Stri
         text += &format!(" COMMENT {}", sql::literal(&attribute.comment));
     }
     Ok(text)
-}
-
-pub(super) fn is_generated(column: &Column) -> bool {
-    !column.generation_expression.is_empty()
-}
-
-pub(super) fn type_sql(column: &Column) -> &str {
-    column.r#type.as_ref().map_or("", |of| &of.sql)
-}
-
-pub(super) fn collation(column: &Column) -> &str {
-    column.r#type.as_ref().map_or("", |of| &of.collation)
-}
-
-/// A type's first word, and the rest.
-pub(super) fn split_type(sql: &str) -> (&str, &str) {
-    sql.split_at(sql.find(['(', ' ']).unwrap_or(sql.len()))
 }
 
 fn enclosed(text: &str) -> Result<&str> {

@@ -10,6 +10,7 @@ use crate::mysql::grants::Grants;
 use crate::mysql::schema::{Survey, Wanted};
 use crate::mysql::{Connection, Failure, sql};
 use crate::source::problems::Problems;
+use crate::table::subject;
 use crate::v1::Problem;
 use crate::{Error, Result};
 
@@ -237,8 +238,7 @@ async fn check_tables(
         let name = sql::qualified(table);
         let read = connection.execute(&format!("SELECT * FROM {name} LIMIT 0")).await;
         if read.is_err_and(|failure| is_denied(&failure)) {
-            let message =
-                format!("the user {account} may not read table {}.{}", table.namespace, table.name);
+            let message = format!("the user {account} may not read table {}", subject(table));
             problems.error(message, format!("GRANT SELECT ON {name} TO {account};"));
         }
     }

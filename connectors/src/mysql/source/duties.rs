@@ -14,11 +14,10 @@ use super::scout::Board;
 use super::surveys::Surveys;
 use super::tables::Tables;
 use super::transaction::Books;
-use crate::source::outbox::change;
+use crate::Result;
 use crate::source::problems::Warnings;
 use crate::source::{CatchUp, copy_requests};
-use crate::v1::{CopyRequest, Operation, Problem};
-use crate::{Error, Result, Selection};
+use crate::v1::{CopyRequest, Problem};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_PROBLEMS: usize = 100;
@@ -197,22 +196,15 @@ impl Duties {
 
     fn take(&mut self, request: &CopyRequest, tables: &mut Tables) -> Result<()> {
         let Tables { catalog, copies, outbox, .. } = tables;
-        if request.restart_capture && Some(request.id) > self.restart {
-            return Err(Error::transient("capture is starting again, as was asked"));
-        }
-        let (wanted, sinks) = (Selection::of_tables(&request.tables), &request.sinks);
-        let mut is_named = sinks.is_empty();
-        // A restart has begun to copy every table already.
-        let is_wanted = |name| !request.restart_capture && wanted.has_table(name);
-        for table in catalog.tables().filter(|table| is_wanted(table.name())) {
-            copies.begin(table, sinks, outbox);
-            is_named = true;
-        }
-        if !is_named {
-            outbox.changes.push((None, change(Operation::CopyComplete, sinks)));
-        }
+        copy_requests::take(request, self.restart, outbox, |wanted, outbox| {
+            let mut has_begun = false;
+            for table in catalog.tables().filter(|table| wanted.has_table(table.name())) {
+                copies.begin(table, &request.sinks, outbox);
+                has_begun = true;
+            }
+            has_begun
+        })?;
         self.last_copy_request = request.id;
-        copy_requests::note_taken(request, outbox);
         // One who waits is owed these copies too.
         for (goal, _) in &mut self.catch_ups {
             if let Goal::Copies(then) = goal {

@@ -4,9 +4,10 @@ use std::convert::Infallible;
 
 use tokio::sync::mpsc;
 
+use super::Config;
 use super::log::{Events, Reader, Step};
-use super::{Config, stopping};
 use crate::source::copy_requests::needs_restart;
+use crate::source::stopping;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const QUEUED_BATCHES: usize = 4;

@@ -38,13 +38,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use self::position::Given;
+use self::copy::Seen;
+use self::position::{Given, Position};
+use self::server::Server;
 use super::schema::{Dialect, Scope};
 use super::{Charsets, Connection, Database};
-use crate::source::{Capture, History, Settings, Source};
+use crate::source::{Capture, History, Settings, Source, copying};
 use crate::v1::Problem;
 use crate::verify::Inspector;
-use crate::{Endpoint, Error, Result, Table};
+use crate::{Endpoint, Result, Table};
 
 /// Each has a few chunks waiting in memory.
 const MAX_COPY_CONNECTIONS: usize = 8;
@@ -66,10 +68,7 @@ struct MysqlSource(Arc<Config>);
 pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Source>> {
     let database = Database::parse(&endpoint)?;
     let mut options = endpoint.options;
-    let copy_connections = options.take("copy_connections", |count| {
-        let count = count.parse().ok().filter(|count| (1..=MAX_COPY_CONNECTIONS).contains(count));
-        count.ok_or_else(|| format!("use 1 to {MAX_COPY_CONNECTIONS}"))
-    })?;
+    let copy_connections = copying::connections(&mut options, MAX_COPY_CONNECTIONS)?;
     let copies_cascades = options.take("cascades", |choice| match choice {
         "copy" => Ok(true),
         "warn" => Ok(false),
@@ -83,7 +82,7 @@ pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Sour
         name: format!("forebay {} source", settings.pipeline),
         start_at: settings.start_at.as_deref().map(str::parse).transpose()?,
         settings,
-        copy_connections: copy_connections.unwrap_or(4),
+        copy_connections,
         copies_cascades: copies_cascades.unwrap_or(true),
         audits_files,
         keep_binlog: keep_binlog.filter(|keep| !keep.is_zero()),
@@ -113,13 +112,17 @@ impl Source for MysqlSource {
         start::run(&self.0, capture).await
     }
 
-    /// There is nothing to remove, so the server need not be there.
-    async fn clean_up(&self, _: &forebay_client::Client) -> Result<()> {
-        Ok(())
-    }
-
     fn captured(&self, state: &BTreeMap<String, Bytes>) -> Result<Vec<Arc<Table>>> {
         tables::captured(state)
+    }
+
+    async fn wait_until_visible(&self, _: &Table, position: &[u8]) -> Result<()> {
+        let (server, mut connection) = Server::find(&self.0).await?;
+        let Position { gtids, place, .. } = Position::decode(position)?.on(&server.identity);
+        let seen = Seen { gtids, place, ..Seen::default() };
+        // MySQL with no GTIDs cannot tell, and the repair goes ahead.
+        copy::catch_up(&server, &mut connection, &seen).await?;
+        Ok(())
     }
 
     fn history(&self) -> Option<&dyn History> {
@@ -130,8 +133,4 @@ impl Source for MysqlSource {
         let name = format!("forebay {} verify", self.0.settings.pipeline);
         super::inspect::open(self.0.database.connect_primary(&name).await?).await
     }
-}
-
-fn stopping() -> Error {
-    Error::transient("the task is stopping")
 }

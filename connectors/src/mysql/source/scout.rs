@@ -12,11 +12,10 @@ use tokio::time::timeout;
 
 use super::position::{Place, Position};
 use super::server::{self, Server};
-use super::stopping;
 use crate::clock::now_us;
 use crate::mysql::sink::capture_lock;
 use crate::mysql::{Connection, TextRow, sql};
-use crate::source::Reporter;
+use crate::source::{Reporter, stopping};
 use crate::v1::TableName;
 use crate::{Error, Result, Table};
 

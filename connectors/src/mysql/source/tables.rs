@@ -181,5 +181,5 @@ impl Plan {
 
 fn store(table: &Table, is_captured: bool, outbox: &mut Outbox) {
     let schema = is_captured.then(|| table.schema().encode_to_vec().into());
-    outbox.edits.push((format!("{STATE_PREFIX}{}", table.schema().table_id), schema));
+    outbox.edits.push((format!("{STATE_PREFIX}{}", table.id()), schema));
 }

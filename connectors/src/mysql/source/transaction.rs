@@ -210,9 +210,9 @@ impl Open {
         books: &mut Books,
     ) -> Result<&mut Draft> {
         let Tables { copies, outbox, .. } = &mut books.tables;
-        let id = &table.schema().table_id;
+        let id = table.id();
         if copies.observe(table, &self.head, change, outbox) && !self.observed.contains_key(id) {
-            self.observed.insert(id.clone(), table.clone());
+            self.observed.insert(id.to_owned(), table.clone());
         }
         if !outbox.is_empty() {
             Box::pin(self.write_outbox(books)).await?;

@@ -2,6 +2,7 @@
 
 use super::link::Link;
 use crate::postgres::sql;
+use crate::sql_sink::faults;
 use crate::v1::TableName;
 use crate::{Error, Result, Table};
 
@@ -77,7 +78,7 @@ impl Relation {
             "r" => format!("ONLY {name}"),
             "p" => name.clone(),
             _ => {
-                return Err(Error::stop(format!("{name} in the target is not a table; rename it")));
+                return Err(Error::stop(format!("the target's {name} is not a table; rename it")));
             }
         };
         let columns = link.ask(COLUMNS_SQL, &[&name]).await?.into_iter().map(|row| Attribute {
@@ -102,13 +103,7 @@ impl Relation {
     }
 
     pub async fn get(link: &mut Link, table: &TableName) -> Result<Self> {
-        Self::find(link, table).await?.ok_or_else(|| {
-            Error::stop(format!(
-                "the table {} is gone from the target; restore it, or move the sink on with \
-                 `forebay group seek` and then run `forebay pipeline recopy`",
-                sql::qualified(table)
-            ))
-        })
+        Self::find(link, table).await?.ok_or_else(|| faults::table_is_gone(&sql::qualified(table)))
     }
 
     pub fn column(&self, name: &str) -> Option<&Attribute> {

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::link::Link;
 use crate::postgres::sql;
 use crate::sink::{Holder, Identity, Progress};
+use crate::sql_sink::faults::replaced;
 use crate::v1::TableName;
 use crate::{Error, Result};
 
@@ -125,10 +126,6 @@ async fn commit_if_any(link: &mut Link, rows: &str) -> Result<()> {
         Err(error) if error.code() == Some(&SqlState::DIVISION_BY_ZERO) => Err(replaced()),
         committed => committed.map_err(|error| link.explain(error)),
     }
-}
-
-fn replaced() -> Error {
-    Error::transient("a later run of this sink has taken over the target")
 }
 
 pub(super) fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T> {

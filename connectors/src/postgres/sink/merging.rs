@@ -1,15 +1,12 @@
 //! What [`crate::merge`] asks of PostgreSQL. DDL and the registry commit with the rows.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use tokio_postgres::SimpleQueryMessage;
 
 use super::catalog::{Relation, take_turn};
 use super::fragments::{expression, type_clause};
 use super::link::Link;
-use super::tables::Tables;
-use super::target::Target;
+use super::tables::PostgresKeeper;
 use super::text::constant;
 use super::{ledger, reshape};
 use crate::merge::{Dialect, Host, Sql};
@@ -109,7 +106,7 @@ impl Dialect for Link {
 }
 
 #[async_trait]
-impl Host for Tables {
+impl Host for PostgresKeeper {
     fn sink_id(&self) -> &str {
         &self.owner.hold.sink_id
     }
@@ -124,9 +121,5 @@ impl Host for Tables {
             Some(relation) => relation.check_is_not_source(&mut self.link, table).await,
             None => Ok(()),
         }
-    }
-
-    async fn target(&mut self, table: &Arc<Table>) -> Result<Target> {
-        Target::new(table, Relation::get(&mut self.link, table.name()).await?)
     }
 }

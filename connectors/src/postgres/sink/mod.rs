@@ -2,10 +2,10 @@
 //!
 //! Rows, changes of shape and the sink's progress commit together, on one connection.
 //!
-//! - `ledger` fences holders and stores the progress; `mirror` is what it stores of each table.
-//! - `session` serves [`crate::sql_sink`], which takes the changes. Those of whole tables go to `tables`
-//!   and `copies`, and on to `reshape`, `types` and `enums`. Those of rows go to `rows`, which has
-//!   `reduce` merge them and `target` word them.
+//! - `ledger` fences holders and stores the progress; `inventory` stores what the sink keeps.
+//! - [`crate::sql_sink`] takes the changes. Those of whole tables go to `tables` and `copies`, and on to
+//!   `reshape`, `types` and `enums`. `catalog` reads what the target has.
+//! - Those of rows go to `rows`, which has `reduce` merge them and `target` word them.
 //! - `merging` serves [`crate::merge`].
 
 pub(super) mod catalog;
@@ -13,15 +13,14 @@ mod check;
 mod copies;
 mod enums;
 mod fragments;
+mod inventory;
 mod ledger;
 pub(super) mod link;
 mod merging;
-mod mirror;
 mod renames;
 mod reshape;
 mod rounding;
 mod rows;
-mod session;
 mod tables;
 mod target;
 mod text;
@@ -31,7 +30,7 @@ use async_trait::async_trait;
 
 use self::ledger::Hold;
 use self::link::Link;
-use self::tables::Tables;
+use self::tables::PostgresKeeper;
 use super::connect::Database;
 use crate::merge::MergingSession;
 use crate::sink::{Holder, Identity, Progress, Session, Sink};
@@ -102,7 +101,7 @@ impl Sink for PostgresSink {
         let (hold, progress) = Hold::take(&mut link, &self.identity, &holder).await?;
         let (database, settings) = (self.database.clone(), self.settings.clone());
         let owner = Owner { database, application_name: self.application_name(), settings, hold };
-        let session = Box::new(MergingSession::new(Tables::load(link, owner).await?));
+        let session = Box::new(MergingSession::new(PostgresKeeper::load(link, owner).await?));
         Ok((translate::session(session, Engine::Postgres, &self.rules), progress))
     }
 

@@ -161,23 +161,13 @@ impl Reshape<'_> {
         relation: &Relation,
     ) -> Result<Column> {
         let mut now = wanted.clone();
-        let previous = match self.basis {
-            Basis::Empty => Some(applied),
-            Basis::Announced(previous) => with_id(previous.columns(), wanted.id),
-            Basis::Unannounced => None,
-        };
-        if previous.is_none() && matches!(self.basis, Basis::Announced(_)) {
-            // After a seek back, the column is added for a second time, and starts as it did then.
-            if actual.generation_expression.is_empty() {
-                let value = self.initial_value(wanted).await?.unwrap_or_else(|| "NULL".to_owned());
-                self.link
-                    .run(&format!(
-                        "UPDATE {} SET {} = {value}",
-                        relation.own_rows,
-                        sql::name(&wanted.name)
-                    ))
-                    .await?;
-            }
+        let previous = self.basis.previous(applied);
+        let is_added_again = previous.is_none() && matches!(self.basis, Basis::Announced(_));
+        // After a seek back, the column is added for a second time, and starts as it did then.
+        if is_added_again && actual.generation_expression.is_empty() {
+            let value = self.initial_value(wanted).await?.unwrap_or_else(|| "NULL".to_owned());
+            let (rows, name) = (&relation.own_rows, sql::name(&wanted.name));
+            self.link.run(&format!("UPDATE {rows} SET {name} = {value}")).await?;
         }
 
         // The text of an expression also changes when a column in it is renamed.
@@ -246,11 +236,7 @@ impl Reshape<'_> {
 
     /// Returns whether it is NOT NULL now.
     async fn set_not_null(&mut self, column: &Column, is_set: bool) -> Result<bool> {
-        let may_have_nulls = match self.basis {
-            Basis::Empty => false,
-            Basis::Announced(_) => self.is_tolerant,
-            Basis::Unannounced => true,
-        };
+        let may_have_nulls = self.basis.may_have_nulls(self.is_tolerant);
         match (is_set, column.not_null) {
             (false, true) if may_have_nulls => return Ok(false),
             (false, true) => self.alter_column(column, "SET NOT NULL").await?,

@@ -6,7 +6,9 @@ use super::catalog::{Attribute, Relation};
 use super::rounding::may_round;
 use crate::postgres::sql;
 use crate::reduce::{Action, sent_columns};
-use crate::{Error, Result, Table};
+use crate::sql_sink::faults::Misfit;
+use crate::v1::Column;
+use crate::{Result, Table};
 
 pub(in crate::postgres) struct Target {
     pub table: Arc<Table>,
@@ -26,32 +28,8 @@ pub(super) enum Input {
 
 impl Target {
     pub fn new(table: &Arc<Table>, relation: Relation) -> Result<Self> {
-        let mut columns = Vec::new();
-        for column in table.columns() {
-            let found = relation.column(&column.name);
-            let source_type = column.r#type.clone().unwrap_or_default();
-            let fault = match found {
-                None => "is missing from the target; add it again".to_owned(),
-                Some(found)
-                    if found.generation_expression.is_empty()
-                        && !column.generation_expression.is_empty() =>
-                {
-                    "is generated at the source and not in the target; make it generated".to_owned()
-                }
-                Some(found) if may_round(&source_type, found) => format!(
-                    "is {} in the target, which may round values of {}; give it the source's type",
-                    found.declared_type, source_type.sql
-                ),
-                Some(found) => {
-                    columns.push(found.clone());
-                    continue;
-                }
-            };
-            return Err(Error::stop(format!(
-                "column {:?} of {} {fault}",
-                column.name, relation.name
-            )));
-        }
+        let columns = table.columns().iter().map(|column| matched(column, &relation).cloned());
+        let columns = columns.collect::<Result<Vec<_>>>()?;
         let written =
             sent_columns(table).filter(|&at| columns[at].generation_expression.is_empty());
         Ok(Self { table: table.clone(), relation, written: written.collect(), columns })
@@ -114,6 +92,23 @@ impl Target {
     fn written_columns(&self) -> impl Iterator<Item = &Attribute> {
         self.written.iter().map(|&at| &self.columns[at])
     }
+}
+
+/// The target's column for the source's, if it can take its values as they are.
+fn matched<'a>(column: &Column, relation: &'a Relation) -> Result<&'a Attribute> {
+    let source_type = column.r#type.clone().unwrap_or_default();
+    let is_generated = !column.generation_expression.is_empty();
+    let misfit = match relation.column(&column.name) {
+        None => Misfit::Missing,
+        Some(found) if is_generated && found.generation_expression.is_empty() => {
+            Misfit::NotGenerated
+        }
+        Some(found) if may_round(&source_type, found) => {
+            Misfit::Type { at_source: &source_type.sql, target: &found.declared_type }
+        }
+        Some(found) => return Ok(found),
+    };
+    Err(misfit.of(column, &relation.name))
 }
 
 struct Builder<'a> {

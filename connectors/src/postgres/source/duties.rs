@@ -12,11 +12,11 @@ use super::catalog::{Oid, Requests, Survey};
 use super::copy::{Copies, Offer};
 use super::output::Output;
 use super::schema::{Effects, Tracker};
+use crate::Result;
 use crate::source::outbox::change;
 use crate::source::problems::Warnings;
 use crate::source::{CatchUp, Reporter, copy_requests};
 use crate::v1::{CopyRequest, Operation, Problem};
-use crate::{Error, Result, Selection};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_PROBLEMS: usize = 100;
@@ -160,28 +160,21 @@ impl Duties {
         effects: &mut Effects,
     ) -> Result<()> {
         let Effects { outbox, copies } = effects;
-        if request.restart_capture && Some(request.id) > self.restart {
-            return Err(Error::transient("capture is starting again, as was asked"));
-        }
-        let (wanted, sinks) = (Selection::of_tables(&request.tables), &request.sinks);
-        let mut is_named = sinks.is_empty();
-        let tables =
-            tracker.captured().filter(|(version, _)| wanted.has_table(version.table.name()));
-        // A restart has begun to copy every table already.
-        for (version, is_in_doubt) in tables.filter(|_| !request.restart_capture) {
-            if !is_in_doubt {
-                copies.begin(version, sinks, outbox);
-            } else if !sinks.is_empty() {
-                // Its rows come with the copy for all that ends the doubt.
-                outbox.push(&version.table, change(Operation::CopyBegin, sinks));
+        copy_requests::take(request, self.restart, outbox, |wanted, outbox| {
+            let (sinks, mut has_begun) = (&request.sinks, false);
+            let tables = tracker.captured().filter(|(it, _)| wanted.has_table(it.table.name()));
+            for (version, is_in_doubt) in tables {
+                if !is_in_doubt {
+                    copies.begin(version, sinks, outbox);
+                } else if !sinks.is_empty() {
+                    // Its rows come with the copy for all that ends the doubt.
+                    outbox.push(&version.table, change(Operation::CopyBegin, sinks));
+                }
+                has_begun = true;
             }
-            is_named = true;
-        }
-        if !is_named {
-            outbox.changes.push((None, change(Operation::CopyComplete, sinks)));
-        }
+            has_begun
+        })?;
         self.last_copy_request = request.id;
-        copy_requests::note_taken(request, outbox);
         Ok(())
     }
 

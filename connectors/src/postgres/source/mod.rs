@@ -25,6 +25,7 @@ mod surveys;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -33,13 +34,14 @@ pub(crate) use self::position::Lsn;
 use self::schema::{Scope, Tracker};
 use super::connect::{Connection, Database};
 use super::sql;
-use crate::source::{Capture, Settings, Source};
+use crate::source::{Capture, Settings, Source, copying};
 use crate::v1::Problem;
 use crate::verify::Inspector;
 use crate::{Endpoint, Error, Result, Table};
 
 /// With the replication connection, the surveyor's and the key watch's, that makes eight.
 const MAX_COPY_CONNECTIONS: usize = 5;
+const MAX_VISIBILITY_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Config {
     database: Database,
@@ -66,10 +68,7 @@ pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Sour
         1..64 if !name.contains('\0') => Ok(name.to_owned()),
         _ => Err("a publication's name is 1 to 63 bytes"),
     })?;
-    let copy_connections = options.take("copy_connections", |count| {
-        let count = count.parse().ok().filter(|count| (1..=MAX_COPY_CONNECTIONS).contains(count));
-        count.ok_or_else(|| format!("use 1 to {MAX_COPY_CONNECTIONS}"))
-    })?;
+    let copy_connections = copying::connections(&mut options, MAX_COPY_CONNECTIONS)?;
     let uses_trigger = options.take("event_trigger", str::parse)?;
     options.finish()?;
 
@@ -95,7 +94,7 @@ pub(crate) fn new(endpoint: Endpoint, settings: Settings) -> Result<Box<dyn Sour
         adopted_slot,
         adopted_publication,
         start_at,
-        copy_connections: copy_connections.unwrap_or(4),
+        copy_connections,
         uses_trigger: uses_trigger.unwrap_or(true),
     }))))
 }
@@ -157,6 +156,11 @@ impl Source for PostgresSource {
     async fn inspect(&self) -> Result<Box<dyn Inspector>> {
         let name = format!("forebay {} verify", self.0.settings.pipeline);
         super::inspect::open(&self.0.database, &name).await
+    }
+
+    async fn wait_until_visible(&self, table: &Table, _: &[u8]) -> Result<()> {
+        let connection = self.0.connect().await?;
+        catalog::wait_for_hidden_commits(&connection, table, MAX_VISIBILITY_WAIT).await
     }
 
     fn leftovers(&self) -> Problem {

@@ -21,11 +21,11 @@ pub(super) struct Output {
     position: Position,
     committed: Option<(Lsn, Instant)>,
     /// By the number of the read that each ends with.
-    deferred: HashMap<u64, Source>,
+    deferred: HashMap<u64, Draft>,
 }
 
 /// A transaction of the stream that is being written.
-pub(super) struct Source {
+pub(super) struct Draft {
     /// 0 for one that is not the database's.
     pub xid: Xid,
     transaction: Transaction,
@@ -39,7 +39,7 @@ pub(super) struct Source {
     other_records: u64,
 }
 
-impl Source {
+impl Draft {
     pub fn next_index(&mut self) -> u64 {
         self.changes += 1;
         self.changes - 1
@@ -77,9 +77,9 @@ impl Output {
         Self { writer, position, committed: None, deferred: HashMap::new() }
     }
 
-    pub fn begin(&self, commit_lsn: Lsn, commit_time_us: i64, xid: Xid) -> Source {
+    pub fn begin(&self, commit_lsn: Lsn, commit_time_us: i64, xid: Xid) -> Draft {
         let (transaction, position) = (self.writer.begin(), commit_lsn.to_string());
-        Source {
+        Draft {
             xid,
             transaction,
             edits: BTreeMap::new(),
@@ -95,10 +95,10 @@ impl Output {
         self.position.lsn = self.position.lsn.max(lsn);
     }
 
-    pub async fn commit(&mut self, mut source: Source, end_lsn: Lsn) -> Result<()> {
-        source.edits.into_iter().for_each(|(key, value)| source.transaction.set_state(key, value));
+    pub async fn commit(&mut self, mut draft: Draft, end_lsn: Lsn) -> Result<()> {
+        draft.edits.into_iter().for_each(|(key, value)| draft.transaction.set_state(key, value));
         self.pass(end_lsn);
-        if source.transaction.is_empty() { Ok(()) } else { self.send(source.transaction).await }
+        if draft.transaction.is_empty() { Ok(()) } else { self.send(draft.transaction).await }
     }
 
     /// Commits the position alone, so that the slot can follow it without ever being ahead. It does so
@@ -111,12 +111,12 @@ impl Output {
     }
 
     /// Empties the outbox into a transaction of the database's.
-    pub async fn write_within(&mut self, source: &mut Source, outbox: &mut Outbox) -> Result<()> {
+    pub async fn write_within(&mut self, draft: &mut Draft, outbox: &mut Outbox) -> Result<()> {
         self.defer(outbox).await?;
         for (table, change) in std::mem::take(&mut outbox.changes) {
-            source.push_other(table.as_deref(), change).await?;
+            draft.push_other(table.as_deref(), change).await?;
         }
-        source.edits.extend(outbox.edits.drain(..));
+        draft.edits.extend(outbox.edits.drain(..));
         Ok(())
     }
 
@@ -124,9 +124,9 @@ impl Output {
     pub async fn write(&mut self, outbox: &mut Outbox, ending: Option<u64>) -> Result<()> {
         self.defer(outbox).await?;
         let deferred = ending.and_then(|read| self.deferred.remove(&read));
-        let mut source = deferred.unwrap_or_else(|| self.begin(self.position.lsn, now_us(), 0));
-        self.write_within(&mut source, outbox).await?;
-        self.commit(source, self.position.lsn).await
+        let mut draft = deferred.unwrap_or_else(|| self.begin(self.position.lsn, now_us(), 0));
+        self.write_within(&mut draft, outbox).await?;
+        self.commit(draft, self.position.lsn).await
     }
 
     /// Aborts what was deferred for reads that have been given up.
@@ -136,12 +136,12 @@ impl Output {
 
     async fn defer(&mut self, outbox: &mut Outbox) -> Result<()> {
         for (read, table, change) in outbox.deferred.drain(..) {
-            let mut source = match self.deferred.remove(&read) {
-                Some(source) => source,
+            let mut draft = match self.deferred.remove(&read) {
+                Some(draft) => draft,
                 None => self.begin(self.position.lsn, now_us(), 0),
             };
-            source.push_other(Some(&table), change).await?;
-            self.deferred.insert(read, source);
+            draft.push_other(Some(&table), change).await?;
+            self.deferred.insert(read, draft);
         }
         Ok(())
     }

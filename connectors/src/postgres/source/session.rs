@@ -14,15 +14,15 @@ use super::catalog::{Finding, KeyWatch, Oid};
 use super::copy::Event;
 use super::duties::Duties;
 use super::marker::{Marker, Markers};
-use super::output::{Output, Source};
+use super::output::{Draft, Output};
 use super::position::Lsn;
 use super::schema::{Effects, Layout, Tracker};
 use super::stream::pgoutput::{Message, Relation, Tuple, malformed};
 use super::stream::{Batch, Frame, Progress};
 use super::surveys::Surveys;
-use crate::source::CatchUp;
+use crate::Result;
+use crate::source::{CatchUp, stopping};
 use crate::v1::{CopyRequest, Operation};
-use crate::{Error, Result};
 
 const TICK: Duration = Duration::from_millis(250);
 
@@ -48,7 +48,7 @@ pub(super) struct Session {
     /// The latest Relation message of each leaf, and how it fits the version that it was last used with.
     relations: HashMap<Oid, (Relation, Option<Layout>)>,
     /// The stream's transaction at hand.
-    open: Option<Source>,
+    open: Option<Draft>,
     /// A marker in it, which takes effect at its end.
     marker: Option<Marker>,
     /// Whether there may be something to do once it ends.
@@ -277,7 +277,7 @@ impl Session {
                 // The marker can be here before its worker has heard that it committed.
                 while self.effects.copies.is_finished(read) == Some(false) {
                     let event = self.inputs.events.recv().await;
-                    self.on_event(event.ok_or_else(|| Error::transient("the task is stopping"))?);
+                    self.on_event(event.ok_or_else(stopping)?);
                 }
                 let Effects { outbox, copies } = &mut self.effects;
                 // A row of a table with no key must be there before it is retracted.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use super::catalog::{Catalog, KeyWatch, Requests, Surveyor, publication, trigger};
 use super::copy::{Copies, Worker};
@@ -65,7 +66,7 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
         tracker.restart(&survey.tables, is_same_server, &mut effects);
         tracker.survey(&survey.tables, &survey.unsettled, copy, &mut effects)?;
         if copy {
-            effects.copies.owe_completion(&[], &mut effects.outbox);
+            effects.copies.owe_completion(&mut effects.outbox);
         }
     }
 
@@ -78,14 +79,14 @@ pub(super) async fn run(config: &Arc<Config>, capture: Capture) -> Result<Infall
     let (markers, requests) = (Markers::new(), Arc::new(Requests::default()));
     let batches = stream::start(wire, durable, progress.clone(), reporter.clone(), &mut tasks);
     let (found, findings) = mpsc::channel(QUEUED_EVENTS);
-    tasks.spawn(surveyor.run(requests.clone(), found, markers.clone(), reporter.clone()));
+    let survey = surveyor.run(requests.clone(), found, markers.clone(), reporter.clone());
+    tasks.spawn(survey.in_current_span());
     let ((happened, events), has_copies) =
         (mpsc::channel(QUEUED_EVENTS), watch::Sender::new(false));
     for _ in 0..config.copy_connections {
         let (config, gate, markers) = (config.clone(), copy_gate.clone(), markers.clone());
-        tasks.spawn(
-            Worker { config, gate, markers, events: happened.clone() }.run(has_copies.subscribe()),
-        );
+        let worker = Worker { config, gate, markers, events: happened.clone() };
+        tasks.spawn(worker.run(has_copies.subscribe()).in_current_span());
     }
 
     let mut duties =

@@ -200,7 +200,7 @@ impl Parser<'_> {
     }
 
     /// Reads on from PARTITION BY to the end. How rows are spread is nothing to capture.
-    pub(super) fn partitioning(&mut self) -> Understood<()> {
+    fn partitioning(&mut self) -> Understood<()> {
         while !self.is_at_end() {
             if self.is_at_any(QUERIES) || self.is_at_any(&["( SELECT", "( WITH"]) {
                 return Err(FILLED);

@@ -12,6 +12,7 @@ use crate::mysql::source::log::{Head, Reader, Role, ServerEvents, Step, XaId};
 use crate::mysql::source::position::{FIRST_OFFSET, Place, Position};
 use crate::mysql::source::server::{self, Server};
 use crate::source::Ledger;
+use crate::table::subject;
 use crate::{Error, Result};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -201,7 +202,7 @@ impl<'a> Pass<'a> {
             }
             (None, Some(table)) => {
                 self.ledger.count_transaction();
-                let table = format!("{}.{}", table.namespace, table.name);
+                let table = subject(&table);
                 mismatch =
                     Some(format!("the stream lacks transaction {id}, which changes {table}"));
             }

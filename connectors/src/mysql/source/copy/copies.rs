@@ -17,14 +17,11 @@ use super::worker::{Job, Offer, Outcome};
 use crate::mysql::source::log::Head;
 use crate::mysql::source::position::Place;
 use crate::source::copy_requests::Audience;
+use crate::source::copying::{Ended, MAX_OPEN_READS, retry_pause};
 use crate::source::outbox::Outbox;
 use crate::v1::{Change, CopyProgress, Problem, TableName};
 use crate::{Error, ErrorKind, Result, Table};
 
-/// Their rows wait in memory for the stream, which is long while capture lags.
-const MAX_OPEN_READS: usize = 12;
-const RETRY_SOON: Duration = Duration::from_millis(250);
-const RETRY_LATER: Duration = Duration::from_secs(5);
 const MIN_REST: Duration = Duration::from_secs(5);
 /// A stale table rests for this many times as long as its last copy took.
 const REST_FACTOR: u32 = 4;
@@ -39,7 +36,7 @@ pub(in crate::mysql::source) struct Copies {
     audience: Audience,
     /// It numbers reads, and the needs for copies.
     clock: u64,
-    ended: CopyProgress,
+    ended: Ended,
     /// Whether a table has come whose size is not known.
     pub wants_sizes: bool,
 }
@@ -66,7 +63,7 @@ impl Copies {
     ) -> Result<Self> {
         let mut copies = Self { audience: Audience::load(state)?, ..Self::default() };
         for table in tables {
-            let Some(saved) = state.get(&format!("{STATE_PREFIX}{}", id(table))) else { continue };
+            let Some(saved) = state.get(&format!("{STATE_PREFIX}{}", table.id())) else { continue };
             let saved = Saved::decode(&saved[..]).map_err(|_| {
                 Error::stop("cannot read the copy's progress in the source's state")
             })?;
@@ -83,7 +80,7 @@ impl Copies {
 
     /// Starts a copy, or starts it again for these sinks and those whom it was for.
     pub fn begin(&mut self, table: &Arc<Table>, sinks: &[String], outbox: &mut Outbox) {
-        let earlier = self.entries.remove(id(table));
+        let earlier = self.entries.remove(table.id());
         let earlier_sinks = earlier.as_ref().map(|entry| &entry.copy.saved.only_for[..]);
         let only_for = self.audience.join(table, earlier_sinks, sinks, outbox);
         self.clock += 1;
@@ -92,7 +89,7 @@ impl Copies {
     }
 
     pub fn mark_stale(&mut self, table: &Arc<Table>, outbox: &mut Outbox) {
-        match self.entries.get_mut(id(table)) {
+        match self.entries.get_mut(table.id()) {
             Some(entry) if entry.copy.saved.only_for.is_empty() => {
                 self.clock += 1;
                 entry.stale.get_or_insert(self.clock);
@@ -100,7 +97,7 @@ impl Copies {
             }
             _ => {
                 self.begin(table, &[], outbox);
-                let rest = self.rests.get(id(table)).copied();
+                let rest = self.rests.get(table.id()).copied();
                 self.edit(table, |entry| entry.rests_until = rest);
             }
         }
@@ -113,7 +110,7 @@ impl Copies {
     /// Writes the COPY_COMPLETE that is owed, if no copy is left.
     pub fn complete(&mut self, outbox: &mut Outbox) {
         if self.entries.is_empty() && self.audience.complete(outbox) {
-            self.ended = CopyProgress::default();
+            self.ended = Ended::default();
         }
     }
 
@@ -130,8 +127,8 @@ impl Copies {
     }
 
     pub fn cancel(&mut self, table: &Table, outbox: &mut Outbox) {
-        self.rests.remove(id(table));
-        if let Some(entry) = self.entries.remove(id(table)) {
+        self.rests.remove(table.id());
+        if let Some(entry) = self.entries.remove(table.id()) {
             entry.copy.discard(outbox);
         }
     }
@@ -195,7 +192,7 @@ impl Copies {
                 entry.failure =
                     Some(error.clone().context(format_args!("cannot copy {subject} yet")));
                 entry.misfit.clone_from(misfit);
-                let wait = if entry.is_stuck() { RETRY_LATER } else { RETRY_SOON };
+                let wait = retry_pause(entry.is_stuck());
                 entry.retry_at = Some(Instant::now() + wait);
             }
             Outcome::Marks(..) => {}
@@ -223,10 +220,9 @@ impl Copies {
         let Entry { copy, stale, first_read, .. } = entry;
         let took = first_read.map(|at| at.elapsed()).unwrap_or_default();
         let (table, is_stale) = (copy.table.clone(), copy.saved.is_stale);
-        self.ended.tables += 1;
-        self.ended.rows += copy.saved.rows;
+        self.ended.add(copy.saved.rows);
         copy.end(outbox);
-        self.rests.insert(id(&table).to_owned(), Instant::now() + MIN_REST.max(took * REST_FACTOR));
+        self.rests.insert(table.id().to_owned(), Instant::now() + MIN_REST.max(took * REST_FACTOR));
         if is_stale {
             self.mark_stale(&table, outbox);
             self.edit(&table, |entry| entry.needed = stale.unwrap_or(0));
@@ -276,20 +272,13 @@ impl Copies {
     }
 
     pub fn progress(&self) -> Option<CopyProgress> {
-        let CopyProgress { tables, rows, .. } = self.ended;
-        let mut progress = CopyProgress { tables_done: tables, tables, rows_done: rows, rows };
-        for Entry { copy, estimated_rows, .. } in self.entries.values() {
-            progress.tables += 1;
-            progress.rows_done += copy.saved.rows;
-            progress.rows = progress.rows.saturating_add(copy.saved.rows.max(*estimated_rows));
-        }
-        (!self.is_empty()).then_some(progress)
+        self.ended.progress(self.entries.values().map(|it| (it.copy.saved.rows, it.estimated_rows)))
     }
 
     fn insert(&mut self, copy: TableCopy, needed: u64) {
         self.wants_sizes = true;
         let (stale, rests_until, retry_at, first_read, failure, misfit) = Default::default();
-        let table = id(&copy.table).to_owned();
+        let table = copy.table.id().to_owned();
         let entry = Entry {
             copy,
             needed,
@@ -306,7 +295,7 @@ impl Copies {
 
     /// Returns whether the table is being copied.
     fn edit(&mut self, table: &Table, edit: impl FnOnce(&mut Entry)) -> bool {
-        self.entries.get_mut(id(table)).map(edit).is_some()
+        self.entries.get_mut(table.id()).map(edit).is_some()
     }
 }
 
@@ -314,8 +303,4 @@ impl Entry {
     fn is_stuck(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.kind == ErrorKind::Stop)
     }
-}
-
-fn id(table: &Table) -> &str {
-    &table.schema().table_id
 }

@@ -18,4 +18,5 @@ mod tests;
 mod worker;
 
 pub(super) use self::copies::Copies;
+pub(super) use self::snapshot::catch_up;
 pub(super) use self::worker::{Event, Offer, Seen, Worker};

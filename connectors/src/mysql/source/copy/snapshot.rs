@@ -24,7 +24,7 @@ const ACCESS_DENIED: [u16; 2] = [1044, 1142];
 
 /// Waits until any later read sees all that is `seen`. Returns false if the server cannot tell, as
 /// MySQL with no GTIDs: then only a locking read is sure to.
-pub(super) async fn catch_up(
+pub(in crate::mysql::source) async fn catch_up(
     server: &Server,
     connection: &mut Connection,
     seen: &Seen,

@@ -245,7 +245,7 @@ impl TableCopy {
     }
 
     fn state_key(&self) -> String {
-        format!("{STATE_PREFIX}{}", self.table.schema().table_id)
+        format!("{STATE_PREFIX}{}", self.table.id())
     }
 }
 

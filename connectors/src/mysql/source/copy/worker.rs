@@ -15,10 +15,9 @@ use crate::mysql::binlog::GtidSet;
 use crate::mysql::source::log::XaId;
 use crate::mysql::source::position::Place;
 use crate::mysql::source::server::{self, Server};
-use crate::mysql::source::stopping;
 use crate::mysql::values::RowReader;
 use crate::mysql::{Charsets, Connection, Failure, TextRow};
-use crate::source::CopyGate;
+use crate::source::{CopyGate, stopping};
 use crate::v1::{Row, Value};
 use crate::{Error, Result, Table};
 

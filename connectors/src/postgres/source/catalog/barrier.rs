@@ -1,18 +1,21 @@
 //! Waits out the transactions that are writing a table when its copy begins.
 //!
 //! Their changes may be in neither the copy nor the stream: they may be older than the table's place
-//! in the publication, or be in the stream already and not yet visible to a snapshot.
+//! in the publication, or be in the stream already and not yet visible to a snapshot. A repair waits
+//! for the latter reason alone.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 
 use super::Oid;
-use crate::Result;
+use crate::postgres::sql;
+use crate::{Error, Result, Table};
 
 const LONG_WAIT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A transaction keeps its locks until it is visible. One with no id has written nothing yet.
 const WRITERS: &str = "
@@ -99,5 +102,75 @@ impl Barriers {
                 longest.barrier.subject
             )
         })
+    }
+}
+
+/// Where a commit may wait for a standby, waits out the transactions that are now writing the table.
+/// Only a privileged role could tell those that have committed from those that are still at work.
+pub(crate) async fn wait_for_hidden_commits(
+    client: &Client,
+    table: &Table,
+    patience: Duration,
+) -> Result<()> {
+    let query = format!(
+        "SELECT xid FROM ({WRITERS}) writers (relation, xid, pid)
+        WHERE current_setting('synchronous_standby_names') <> ''
+            AND to_regclass($1::text)::oid IN (relation, pg_partition_root(relation)::oid)"
+    );
+    let (name, began) = (sql::qualified(table.name()), Instant::now());
+    let mut awaited = None::<Vec<String>>;
+    loop {
+        let rows = client.query(&query, &[&name]).await?;
+        let running = rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<String>, _>>()?;
+        let awaited = awaited.get_or_insert_with(|| running.clone());
+        awaited.retain(|xid| running.contains(xid));
+        let Some(xid) = awaited.first() else { return Ok(()) };
+        if began.elapsed() >= patience {
+            return Err(Error::transient(format!(
+                "transaction {xid} has written {} and is not yet visible, as when it waits for a \
+                 synchronous standby",
+                table.subject()
+            )));
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use forebay_testkit::{DEADLINE, Postgres, until};
+
+    use super::*;
+    use crate::v1::{TableName, TableSchema};
+
+    #[tokio::test]
+    async fn a_commit_that_waits_for_a_standby_holds_up_its_table_alone() {
+        let server = Postgres::builder().setting("synchronous_standby_names", "absent");
+        let server = server.setting("synchronous_commit", "local").start().await;
+        let (writer, reader) = (server.client("postgres").await, server.client("postgres").await);
+        let create = "CREATE TABLE a (id int) PARTITION BY LIST (id);
+            CREATE TABLE leaf PARTITION OF a DEFAULT; CREATE TABLE b (id int)";
+        writer.batch_execute(create).await.unwrap();
+        let [a, b] = ["a", "b"].map(|name| {
+            let table = Some(TableName { namespace: "public".into(), name: name.into() });
+            Table::new(TableSchema { table, ..TableSchema::default() }).unwrap()
+        });
+
+        let write =
+            writer.batch_execute("SET synchronous_commit = on; INSERT INTO leaf VALUES (1)");
+        let look = async {
+            let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+            let (find, release) =
+                (format!("SELECT {waiting}"), format!("SELECT pg_cancel_backend(pid) {waiting}"));
+            until("the commit", async || reader.execute(&find, &[]).await.unwrap() == 1).await;
+            let error = wait_for_hidden_commits(&reader, &a, Duration::ZERO).await.unwrap_err();
+            assert!(error.to_string().contains("public.a and is not yet visible"), "{error}");
+            wait_for_hidden_commits(&reader, &b, Duration::ZERO).await.unwrap();
+
+            reader.batch_execute(&release).await.unwrap();
+            wait_for_hidden_commits(&reader, &a, DEADLINE).await.unwrap();
+            assert_eq!(reader.execute("SELECT FROM a", &[]).await.unwrap(), 1);
+        };
+        tokio::join!(write, look).0.unwrap();
     }
 }

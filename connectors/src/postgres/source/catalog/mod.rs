@@ -8,7 +8,7 @@ mod queries;
 mod survey;
 pub(super) mod trigger;
 
-pub(super) use self::barrier::{Barrier, Passed};
+pub(super) use self::barrier::{Barrier, Passed, wait_for_hidden_commits};
 pub(super) use self::description::{Column, Description, Form, Leaf, TypeUse};
 pub(super) use self::key_watch::KeyWatch;
 pub(super) use self::queries::Catalog;

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
@@ -14,15 +13,11 @@ use crate::postgres::source::catalog::{Barrier, Oid, Passed};
 use crate::postgres::source::schema::Version;
 use crate::postgres::source::snapshot::{Snapshot, Xid};
 use crate::source::copy_requests::Audience;
+use crate::source::copying::{Ended, MAX_OPEN_READS, retry_pause};
 use crate::source::outbox::Outbox;
 use crate::source::window::Visibility;
 use crate::v1::{Change, CopyProgress};
 use crate::{Error, ErrorKind, Result};
-
-/// Their rows wait in memory for their markers, which is long while capture lags.
-const MAX_OPEN_READS: usize = 12;
-const RETRY_SOON: Duration = Duration::from_millis(250);
-const RETRY_LATER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Copies {
@@ -32,7 +27,7 @@ pub(crate) struct Copies {
     unseen: Vec<(Xid, Oid)>,
     /// Of reads and barriers.
     last_number: u64,
-    ended: CopyProgress,
+    ended: Ended,
 }
 
 struct Entry {
@@ -95,8 +90,8 @@ impl Copies {
         self.insert(TableCopy::begin(version.clone(), only_for, outbox));
     }
 
-    pub fn owe_completion(&mut self, sinks: &[String], outbox: &mut Outbox) {
-        self.audience.owe(sinks, outbox);
+    pub fn owe_completion(&mut self, outbox: &mut Outbox) {
+        self.audience.owe(&[], outbox);
     }
 
     /// Writes the COPY_COMPLETE that is owed, if no copy is left.
@@ -192,7 +187,7 @@ impl Copies {
                 let is_altered = error.is_none();
                 let error = error.unwrap_or_else(|| Error::transient("it is being altered"));
                 entry.failure = Some(error.context(format_args!("cannot copy {subject} yet")));
-                let wait = if entry.is_stuck() { RETRY_LATER } else { RETRY_SOON };
+                let wait = retry_pause(entry.is_stuck());
                 entry.stage = Stage::ReadyFrom(Instant::now() + wait);
                 return is_altered;
             }
@@ -219,8 +214,7 @@ impl Copies {
             return;
         };
         if copy.close_read(read, outbox) {
-            self.ended.tables += 1;
-            self.ended.rows += copy.saved.rows;
+            self.ended.add(copy.saved.rows);
             self.cancel(table, outbox);
         }
     }
@@ -241,14 +235,7 @@ impl Copies {
     }
 
     pub fn progress(&self) -> Option<CopyProgress> {
-        let CopyProgress { tables, rows, .. } = self.ended;
-        let mut progress = CopyProgress { tables_done: tables, tables, rows_done: rows, rows };
-        for Entry { copy, estimated_rows, .. } in self.entries.values() {
-            progress.tables += 1;
-            progress.rows_done += copy.saved.rows;
-            progress.rows = progress.rows.saturating_add(copy.saved.rows.max(*estimated_rows));
-        }
-        (!self.is_empty()).then_some(progress)
+        self.ended.progress(self.entries.values().map(|it| (it.copy.saved.rows, it.estimated_rows)))
     }
 
     fn insert(&mut self, copy: TableCopy) {

@@ -18,8 +18,8 @@ use crate::postgres::source::Config;
 use crate::postgres::source::marker::{Marker, Markers};
 use crate::postgres::source::schema::Version;
 use crate::postgres::source::snapshot::{Snapshot, Xid};
-use crate::source::CopyGate;
 use crate::source::window::Visibility;
+use crate::source::{CopyGate, stopping};
 use crate::v1::{Row, Value};
 use crate::{Error, Result};
 
@@ -186,8 +186,4 @@ async fn begin(client: &Client, job: &Job) -> Result<Snapshot, Failure> {
         client.batch_execute("ROLLBACK").await?;
         sleep(VISIBILITY_INTERVAL).await;
     }
-}
-
-fn stopping() -> Error {
-    Error::transient("the task is stopping")
 }

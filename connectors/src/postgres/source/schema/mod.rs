@@ -1,5 +1,6 @@
 //! From descriptions to schemas, from text to values, and from one version of a table to the next.
 
+mod entry;
 mod evolution;
 mod key;
 mod layout;

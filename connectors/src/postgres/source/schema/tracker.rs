@@ -4,57 +4,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use prost::Message;
 
+use super::entry::{Entry, Standing};
 use super::evolution::{is_respelt, needs_copy};
 use super::key::keep_exclusions;
 use super::{Obstacle, Scope, Version, choose_key};
+use crate::Result;
 use crate::postgres::source::catalog::{Description, Oid};
 use crate::postgres::source::copy::Copies;
 use crate::source::outbox::{Outbox, change};
-use crate::v1::{Change, Operation, TableSchema};
-use crate::{Error, Result};
-
-const STATE_PREFIX: &str = "table/";
+use crate::v1::{Change, Operation};
 
 /// Where the tracker's decisions go.
 pub(crate) struct Effects {
     pub outbox: Outbox,
     pub copies: Copies,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-enum Standing {
-    Live = 0,
-    /// It is not as its version has it. Its changes are dropped until it is described and copied.
-    InDoubt = 1,
-    /// The same, and it has an [`Obstacle`].
-    LeftOut = 2,
-}
-
-struct Entry {
-    version: Arc<Version>,
-    standing: Standing,
-    /// The highest column number of any version.
-    last_column: i16,
-    /// The trigger failed to describe a statement, which may have altered it.
-    has_gap: bool,
-}
-
-/// An [`Entry`] in the source's state.
-#[derive(Message)]
-struct Stored {
-    /// JSON.
-    #[prost(bytes, tag = "1")]
-    description: Vec<u8>,
-    #[prost(message, required, tag = "2")]
-    schema: TableSchema,
-    #[prost(enumeration = "Standing", tag = "3")]
-    standing: i32,
-    #[prost(int32, tag = "4")]
-    last_column: i32,
-    #[prost(bool, tag = "5")]
-    has_gap: bool,
 }
 
 #[derive(Default)]
@@ -71,18 +35,7 @@ pub(crate) struct Tracker {
 impl Tracker {
     pub fn load(scope: Scope, state: &BTreeMap<String, Bytes>) -> Result<Self> {
         let mut tracker = Self { scope, ..Self::default() };
-        for (key, value) in state.iter().filter(|(key, _)| key.starts_with(STATE_PREFIX)) {
-            let unreadable = || Error::stop(format!("cannot read {key:?} of the source's state"));
-            let stored = Stored::decode(&value[..]).map_err(|_| unreadable())?;
-            let description =
-                serde_json::from_slice(&stored.description).map_err(|_| unreadable())?;
-            tracker.insert(Entry {
-                standing: stored.standing(),
-                last_column: stored.last_column.try_into().map_err(|_| unreadable())?,
-                has_gap: stored.has_gap,
-                version: Version::with_schema(Arc::new(description), stored.schema)?,
-            });
-        }
+        Entry::load_all(state)?.into_iter().for_each(|entry| tracker.insert(entry));
         Ok(tracker)
     }
 
@@ -234,7 +187,6 @@ impl Tracker {
 
         let old = self.entries.get(&oid);
         let previous = old.map(|old| old.version.table.clone());
-
         let version = Version::new(table.clone(), &key, &self.scope, previous.as_deref())?;
         let is_same =
             previous.as_ref().is_some_and(|it| it.schema_id() == version.table.schema_id());
@@ -314,7 +266,7 @@ impl Tracker {
     fn forget(&mut self, oid: Oid, to: &mut Effects) {
         self.left_out.remove(&oid);
         if self.remove(oid) {
-            to.outbox.edits.push((format!("{STATE_PREFIX}{oid}"), None));
+            Entry::erase(oid, &mut to.outbox);
             to.copies.cancel(oid, &mut to.outbox);
         }
     }
@@ -338,20 +290,6 @@ impl Tracker {
             }
         }
         true
-    }
-}
-
-impl Entry {
-    fn store(&self, outbox: &mut Outbox) {
-        let stored = Stored {
-            description: serde_json::to_vec(&*self.version.description).unwrap_or_default(),
-            schema: self.version.table.schema().clone(),
-            standing: self.standing.into(),
-            last_column: self.last_column.into(),
-            has_gap: self.has_gap,
-        };
-        let key = format!("{STATE_PREFIX}{}", self.version.description.oid);
-        outbox.edits.push((key, Some(stored.encode_to_vec().into())));
     }
 }
 

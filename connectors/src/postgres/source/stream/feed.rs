@@ -16,7 +16,7 @@ use super::pgoutput::{EPOCH_US, Input, malformed};
 use super::wire::{Wire, lost, message_length, read_more, server_error};
 use crate::clock::now_us;
 use crate::postgres::source::position::Lsn;
-use crate::source::Reporter;
+use crate::source::{Reporter, stopping};
 use crate::{Error, Result};
 
 const READ_BYTES: usize = 256 * 1024;
@@ -126,7 +126,7 @@ async fn read(
         }
         if whole > 0 {
             let sent = batches.send(Ok(Batch(received.split_to(whole).freeze()))).await;
-            sent.map_err(|_| Error::transient("the task is stopping"))?;
+            sent.map_err(|_| stopping())?;
         }
         // Not reading ahead of a huge row keeps only a few of them in memory.
         if whole > 16 * READ_BYTES {
