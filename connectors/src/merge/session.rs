@@ -13,7 +13,7 @@ use super::owners::{Owners, Rows};
 use super::rows::{self, Route, Waiting, keys_target};
 use super::{Dialect, Host, registry};
 use crate::sink::{Delivery, Merge, Progress, Session};
-use crate::sql_sink::{State, TableSession, blame, is_row};
+use crate::sql_sink::{State, TableSession, blame};
 use crate::v1::{Operation, TableName, TableSchema};
 use crate::{Result, Table};
 
@@ -95,7 +95,8 @@ impl<H: Host> MergingSession<H> {
     /// Returns whether the change is of a row, and all is ready for it.
     fn gather<'a>(&self, batch: &mut Batch<'a, H::Target>, delivery: &'a Delivery) -> bool {
         let is_settled = self.announced.is_none() && self.plain.is_settled();
-        let Some(table) = delivery.table.as_ref().filter(|_| is_row(delivery) && is_settled) else {
+        let Some(table) = delivery.table.as_ref().filter(|_| delivery.is_row() && is_settled)
+        else {
             return false;
         };
         if delivery.merge.is_none() {

@@ -40,6 +40,10 @@ impl From<tokio_postgres::Error> for Error {
         let Some(cause) = error.source() else { return Self::transient(error) };
         match cause.downcast_ref::<io::Error>() {
             Some(cause) => from_io(cause).context(&error),
+            None if cause.to_string() == "password missing" => Self::stop(
+                "password missing, and the server asks for one; give it in the URL, or by reference \
+                 with a flag such as --from-password-env or --to-password-file",
+            ),
             None => Self::stop(cause).context(&error),
         }
     }

@@ -17,6 +17,6 @@ mod state;
 pub(crate) use self::inventory::{Inventory, KeptTable, Routes, Staging};
 pub(crate) use self::keeper::{Copier, Keeper};
 pub(crate) use self::rows::{Group, Routed, RowWriter, blame, write_rows};
-pub(crate) use self::session::{TableSession, is_row};
+pub(crate) use self::session::TableSession;
 pub(crate) use self::shape::{Basis, Shape, with_id};
 pub(crate) use self::state::{State, strictness};

@@ -22,7 +22,7 @@ impl<K: Keeper> Session for TableSession<K> {
     async fn write(&mut self, deliveries: &[Delivery]) -> Result<()> {
         let mut run: Vec<Routed<K::Target>> = Vec::with_capacity(deliveries.len());
         for (at, delivery) in deliveries.iter().enumerate() {
-            let table = delivery.table.as_ref().filter(|_| is_row(delivery));
+            let table = delivery.table.as_ref().filter(|_| delivery.is_row());
             let ready = table
                 .and_then(|table| self.keeper.inventory().routes(table))
                 .filter(|_| self.announced.is_none());
@@ -114,9 +114,4 @@ impl<K: Keeper> TableSession<K> {
         self.keeper.begin_copy(table).await?;
         self.keeper.end_copy(table).await
     }
-}
-
-pub(crate) fn is_row(delivery: &Delivery) -> bool {
-    use Operation::{CopiedRow, Delete, Insert, RetractedRow, Update};
-    matches!(delivery.change.operation(), Insert | Update | Delete | CopiedRow | RetractedRow)
 }

@@ -84,7 +84,8 @@ pub(super) async fn remove_own(client: &Client, config: &Config) -> Result<()> {
 pub(super) fn adopt(slot: Option<&Slot>, name: &str, start_at: Option<Lsn>) -> Result<Lsn> {
     let fault = match (slot, start_at) {
         (None, _) => format!(
-            "does not exist; create it with SELECT pg_create_logical_replication_slot({}, 'pgoutput')",
+            "does not exist; check its name in pg_replication_slots, or to start from now, create it \
+             with SELECT pg_create_logical_replication_slot({}, 'pgoutput')",
             sql::literal(name)
         ),
         (Some(Slot { is_usable: false, .. }), _) => {

@@ -151,8 +151,9 @@ impl Obstacle {
                 ("it waits to be published, for which it must be free of DDL and VACUUM", vec![])
             }
             (Self::Unpublished, None) => (
-                "only its owner can publish it; make the pipeline's role its owner or a member of \
-                 that role, adopt a publication, or exclude it",
+                "only its owner can publish it; make the pipeline's role a member of the owner's \
+                 role, adopt a publication, or exclude it; or change its owner, but then the \
+                 present owner loses all access, unless it is a superuser",
                 alter(|leaf| !leaf.is_owned, &format!("OWNER TO {}", sql::name(user))),
             ),
         };
