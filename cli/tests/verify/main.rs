@@ -7,6 +7,7 @@ mod keys;
 mod load;
 mod report;
 mod schedule;
+mod standby;
 mod stops;
 mod support;
 mod tables;
