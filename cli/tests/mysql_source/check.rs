@@ -43,7 +43,10 @@ async fn its_sql_is_all_that_a_new_user_needs(kind: MysqlKind) {
 
     let (has_passed, text) = complaint(&stage, &from, &["--tables", "a,typo"]).await;
     assert!(has_passed && text.contains("no table matches \"typo\""), "{text}");
-    assert!(!text.contains("binlog"), "{text}");
+    assert!(!text.contains("binlog") && !text.contains("hidden"), "{text}");
+    let whole_server = stage.server.url_as("reader", "");
+    let (has_passed, text) = complaint(&stage, &whole_server, &["--tables", "m*.a"]).await;
+    assert!(has_passed && text.contains("may not read every database"), "{text}");
     stage.sql("CREATE TABLE keyless (n INT); INSERT INTO keyless VALUES (1), (1)").await;
     stage.start(&from, &[]).await;
     stage.sql("INSERT INTO a VALUES (2); ALTER TABLE a ADD n INT DEFAULT 7").await;
@@ -69,4 +72,16 @@ async fn it_names_what_sql_cannot_mend(kind: MysqlKind) {
     assert!(!has_passed && causes.iter().all(|cause| text.contains(cause)), "{text}");
     let (has_passed, text) = complaint(&stage, &stage.server.url("absent"), &[]).await;
     assert!(!has_passed && text.contains("no database \"absent\""), "{text}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_restart_is_enough_for_a_server_with_no_binlog() {
+    let server = Mysql::builder(MysqlKind::Mariadb).setting("skip_log_bin", "").start().await;
+    let stage = Stage::on(Arc::new(server), "stock").await;
+    stage.sql("CREATE USER reader").await;
+    let from = stage.server.url_as("reader", &stage.name);
+    let (has_passed, text) = complaint(&stage, &from, &[]).await;
+    let causes =
+        ["has no binlog", "GRANT REPLICATION SLAVE, BINLOG MONITOR ON *.* TO 'reader'@'%';"];
+    assert!(!has_passed && causes.iter().all(|cause| text.contains(cause)), "{text}");
 }

@@ -41,13 +41,16 @@ impl Variables {
 pub(super) async fn check(config: &Arc<Config>) -> Result<Vec<Problem>> {
     let (server, mut connection) = Server::find(config).await?;
     let (mut problems, variables) = (Problems::default(), Variables::of(&mut connection).await?);
-    let account = Grants::of(&mut connection).await?.account;
+    let grants = Grants::of(&mut connection).await?;
     check_settings(&server, &variables, &mut problems);
     advise(&server, &variables, &mut problems);
     if variables.get("log_bin") == "ON" {
-        check_binlog(&server, &mut connection, &account, &mut problems).await?;
+        check_binlog(&server, &mut connection, &grants.account, &mut problems).await?;
+    } else if !grants.allows("REPLICATION SLAVE", None) {
+        // It cannot be tried without a binlog, and would otherwise show only after the restart.
+        refuse_binlog(&server, &grants.account, &mut problems);
     }
-    check_tables(config, &mut connection, &account, &mut problems).await?;
+    check_tables(config, &mut connection, &grants, &mut problems).await?;
     Ok(problems.0)
 }
 
@@ -144,17 +147,21 @@ fn set(server: &Server, name: &str, value: &str) -> String {
     format!("SET {} {name} = {value};", if server.is_mariadb() { "GLOBAL" } else { "PERSIST" })
 }
 
+fn refuse_binlog(server: &Server, account: &str, problems: &mut Problems) {
+    let monitor = if server.is_mariadb() { "BINLOG MONITOR" } else { "REPLICATION CLIENT" };
+    let fix = format!("GRANT REPLICATION SLAVE, {monitor} ON *.* TO {account};");
+    problems.error(format!("the user {account} may not see the binlog"), fix);
+}
+
 async fn check_binlog(
     server: &Server,
     connection: &mut Connection,
     account: &str,
     problems: &mut Problems,
 ) -> Result<()> {
-    let monitor = if server.is_mariadb() { "BINLOG MONITOR" } else { "REPLICATION CLIENT" };
     let end = match server::end(connection).await {
         Err(failure) if is_denied(&failure) => {
-            let fix = format!("GRANT REPLICATION SLAVE, {monitor} ON *.* TO {account};");
-            problems.error(format!("the user {account} may not see the binlog"), fix);
+            refuse_binlog(server, account, problems);
             return Ok(());
         }
         end => end?,
@@ -207,9 +214,10 @@ async fn check_filters(
 async fn check_tables(
     config: &Config,
     connection: &mut Connection,
-    account: &str,
+    grants: &Grants,
     problems: &mut Problems,
 ) -> Result<()> {
+    let account = &grants.account;
     if let Some(name) = &config.database.name {
         let quoted = sql::name(name);
         match connection.execute(&format!("SHOW TABLES FROM {quoted} LIKE ''")).await {
@@ -233,7 +241,7 @@ async fn check_tables(
         problems.warning("no table is selected yet; those that are created later will be captured");
     }
     problems.0.extend(survey.problems());
-    let grants = Grants::of(connection).await?;
+    warn_of_hidden_tables(config, grants, problems);
     for (table, _) in tables.iter().filter(|it| !grants.allows("SELECT", Some(&it.0.namespace))) {
         let name = sql::qualified(table);
         let read = connection.execute(&format!("SELECT * FROM {name} LIMIT 0")).await;
@@ -243,6 +251,20 @@ async fn check_tables(
         }
     }
     Ok(())
+}
+
+/// The server lists no table on which the user has no privilege, so a copy would pass over it.
+fn warn_of_hidden_tables(config: &Config, grants: &Grants, problems: &mut Problems) {
+    let database = config.database.name.as_deref();
+    if !grants.allows("SELECT", database) {
+        let whole =
+            database.map_or("every database".into(), |it| format!("all of database {it:?}"));
+        problems.warning(format!(
+            "the user {} may not read {whole}, and a table that is hidden from it is not copied; see \
+             that it has SELECT on every table that is to be captured",
+            grants.account
+        ));
+    }
 }
 
 fn is_denied(failure: &Failure) -> bool {
