@@ -13,7 +13,9 @@ async fn every_fault_is_listed_at_once_with_sql_that_mends_it() {
         Postgres::builder().setting("wal_level", "replica").setting("max_replication_slots", "0");
     let stage = Stage::on(Arc::new(server.start().await), "faults").await;
     let tables = r#"
-        CREATE ROLE "Plain" LOGIN; CREATE SCHEMA closed;
+        CREATE ROLE "Plain" LOGIN NOINHERIT; CREATE SCHEMA closed;
+        CREATE ROLE "Web App"; CREATE TABLE in_use (id int PRIMARY KEY);
+        ALTER TABLE in_use OWNER TO "Web App";
         CREATE TABLE closed.fine (id int PRIMARY KEY);
         CREATE TABLE "Key Less" (n int); INSERT INTO "Key Less" VALUES (1);
         CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);
@@ -50,11 +52,17 @@ async fn every_fault_is_listed_at_once_with_sql_that_mends_it() {
     assert!(!messages.contains("ignored"), "{messages}");
     assert_eq!(stage.admin("SELECT count(*) FROM pg_publication").await, "0");
 
-    stage.admin(&texts("fix_sql")).await;
+    let fixes = texts("fix_sql");
+    for expected in [r#"GRANT "Web App" TO "Plain""#, r#"TABLE closed.fine OWNER TO "Plain";"#] {
+        assert!(fixes.contains(expected), "no {expected:?} in:\n{fixes}");
+    }
+    stage.admin(&fixes).await;
+    stage.admin(r#"SET ROLE "Web App"; INSERT INTO in_use VALUES (7)"#).await;
     stage.server.stop().await;
     stage.server.start().await;
     stage.start(&url, &args).await;
     assert_eq!(stage.in_target(r#"TABLE "Key Less""#).await, "1");
+    assert_eq!(stage.in_target("TABLE in_use").await, "7");
 }
 
 #[tokio::test]

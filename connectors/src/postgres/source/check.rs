@@ -37,6 +37,14 @@ const ACCESS: &str = "
                 WHERE m[1]::int8 >= 16384))
     FROM pg_class c WHERE c.oid = ANY ($1) ORDER BY 1";
 
+/// The role lacks these owners' rights, so if it is a member already, it is one that does not inherit.
+const OWNERS: &str = "
+    SELECT array_agg(c.oid::regclass::text ORDER BY c.oid), o.rolname::text, o.rolsuper,
+        (SELECT rolinherit FROM pg_roles WHERE rolname = current_user)
+            AND NOT pg_has_role(o.oid, 'MEMBER')
+    FROM pg_class c JOIN pg_roles o ON o.oid = c.relowner
+    WHERE c.oid = ANY ($1) GROUP BY o.oid, o.rolname, o.rolsuper ORDER BY 2";
+
 pub(super) async fn check(config: &Config) -> Result<Vec<Problem>> {
     let catalog = Catalog::connect(config).await?;
     let mut problems = Problems::default();
@@ -135,7 +143,10 @@ async fn check_publication(
     match catalog.client.query_opt(find, &[name]).await?.map(|row| row.try_get(0)).transpose()? {
         Some(true) => return Ok(true),
         Some(false) => problems.error(
-            format!("the publication {quoted} must publish every operation, by partition"),
+            format!(
+                "the publication {quoted} must publish every operation, by partition; if it has \
+                 other readers, whom that would affect, adopt a new one instead"
+            ),
             format!(
                 "ALTER PUBLICATION {quoted} SET (publish = 'insert, update, delete, truncate', \
                  publish_via_partition_root = false);"
@@ -163,7 +174,7 @@ async fn check_tables(
     if tables.is_empty() && selection.table_patterns().0.is_empty() {
         problems.warning("no table is selected yet; those that are created later will be captured");
     }
-    let (adopted, user) = (config.adopted_publication.as_deref(), &config.database.user);
+    let adopted = config.adopted_publication.as_deref();
     for table in &tables {
         let own = choose_key(table, selection).err().filter(|it| *it != Obstacle::Unpublished);
         let unpublished = Some(Obstacle::Unpublished).filter(|obstacle| {
@@ -171,11 +182,38 @@ async fn check_tables(
                 && is_publication_sound
                 && !obstacle.will_pass(table, adopted)
         });
-        problems
-            .0
-            .extend(own.into_iter().chain(unpublished).map(|it| it.problem(table, adopted, user)));
+        for obstacle in own.into_iter().chain(unpublished) {
+            let mut problem = obstacle.problem(table, adopted);
+            if obstacle == Obstacle::Unpublished && adopted.is_none() {
+                problem.fix_sql = ownership_sql(catalog, config, table).await?;
+            }
+            problems.0.push(problem);
+        }
     }
     check_access(catalog, config, &tables, problems).await
+}
+
+/// What gives the role an owner's rights to the table, and takes them from no one.
+async fn ownership_sql(catalog: &Catalog, config: &Config, table: &Description) -> Result<String> {
+    let user = sql::name(&config.database.user);
+    let mut fix = Vec::new();
+    let unowned = table.leaves.iter().filter(|leaf| !leaf.is_owned);
+    let oids: Vec<Oid> = unowned.map(|leaf| leaf.oid).collect();
+    for row in catalog.client.query(OWNERS, &[&oids]).await? {
+        let (leaves, owner): (Vec<&str>, _) = (row.try_get(0)?, sql::name(row.try_get(1)?));
+        let (is_superuser, would_inherit): (bool, bool) = (row.try_get(2)?, row.try_get(3)?);
+        if is_superuser {
+            // It loses nothing with the table, and a member of its role could become a superuser.
+            fix.extend(leaves.iter().map(|leaf| format!("ALTER TABLE {leaf} OWNER TO {user};")));
+        } else if would_inherit {
+            fix.push(format!("GRANT {owner} TO {user};"));
+        } else if catalog.version >= 160_000 {
+            fix.push(format!("GRANT {owner} TO {user} WITH INHERIT TRUE;"));
+        } else {
+            fix.push(format!("GRANT {owner} TO {user};\nALTER ROLE {user} INHERIT;"));
+        }
+    }
+    Ok(fix.join("\n"))
 }
 
 /// `tables` are in the order of their oids.

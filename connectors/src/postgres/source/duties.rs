@@ -195,11 +195,10 @@ impl Duties {
 
     /// What the stream lacks. `passing` takes in what the source will get past by itself.
     fn problems(&self, tracker: &Tracker, copies: &Copies, passing: bool) -> Vec<Problem> {
-        let (adopted, user) =
-            (self.config.adopted_publication.as_deref(), &self.config.database.user);
+        let adopted = self.config.adopted_publication.as_deref();
         let left_out = (tracker.left_out())
             .filter(|(obstacle, table)| passing || !obstacle.will_pass(table, adopted))
-            .map(|(obstacle, table)| obstacle.problem(table, adopted, user));
+            .map(|(obstacle, table)| obstacle.problem(table, adopted));
         left_out.chain(copies.failures().cloned().map(Problem::from)).take(MAX_PROBLEMS).collect()
     }
 }

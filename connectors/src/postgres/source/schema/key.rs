@@ -97,12 +97,8 @@ impl Obstacle {
             && table.leaves.iter().all(|leaf| leaf.entry.is_some() || leaf.is_owned)
     }
 
-    pub fn problem(
-        self,
-        table: &Description,
-        adopted_publication: Option<&str>,
-        user: &str,
-    ) -> Problem {
+    /// For a table that the role does not own it has no SQL, as a description does not name the owner.
+    pub fn problem(self, table: &Description, adopted_publication: Option<&str>) -> Problem {
         let alter = |is_wrong: fn(&Leaf) -> bool, action: &str| {
             let wrong = table.leaves.iter().filter(|leaf| is_wrong(leaf));
             wrong.map(|leaf| format!("ALTER TABLE {} {action};", leaf.sql)).collect::<Vec<_>>()
@@ -152,9 +148,8 @@ impl Obstacle {
             }
             (Self::Unpublished, None) => (
                 "only its owner can publish it; make the pipeline's role a member of the owner's \
-                 role, adopt a publication, or exclude it; or change its owner, but then the \
-                 present owner loses all access, unless it is a superuser",
-                alter(|leaf| !leaf.is_owned, &format!("OWNER TO {}", sql::name(user))),
+                 role, adopt a publication, or exclude it",
+                vec![],
             ),
         };
         let message = format!("table {} is not captured: {cause}", table.subject());
