@@ -51,7 +51,8 @@ async fn a_target_is_checked_over_tls_and_no_fault_shows_the_password() {
         .start()
         .await;
     let roles = format!(
-        "CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE certified LOGIN SUPERUSER"
+        "CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE certified LOGIN SUPERUSER;
+        REVOKE CREATE ON SCHEMA public FROM PUBLIC"
     );
     target.psql("postgres", &roles).await;
 
@@ -64,11 +65,13 @@ async fn a_target_is_checked_over_tls_and_no_fault_shows_the_password() {
         (at("localhost", &verify("full", &authority)), None, grant),
         (at("127.0.0.1", &verify("ca", &authority)), None, grant),
         (at("127.0.0.1", "postgres"), None, grant),
+        (at("127.0.0.1", "postgres"), None, "so the sink stops at a table that goes there"),
         (at("127.0.0.1", &verify("full", &authority)), None, "not valid for name"),
         (at("localhost", &verify("ca", &stranger)), None, "UnknownIssuer"),
         (at("localhost", &verify("ca", &key)), None, "holds no certificate"),
         (at("localhost", "postgres?sslmode=disable"), None, "pg_hba.conf"),
         (at("localhost", "absent"), None, "\"absent\" does not exist"),
+        (at("localhost", "absent"), None, r#"CREATE DATABASE "absent" OWNER "app";"#),
         (
             at("localhost", "postgres").replace(PASSWORD, "hunter2x"),
             None,

@@ -32,6 +32,11 @@ pub(crate) fn from_server(
     if is_transient(sqlstate) { Error::transient(text) } else { Error::stop(text) }
 }
 
+/// Whether [`from_server`] made the error with this SQLSTATE.
+pub(crate) fn has_sqlstate(error: &Error, sqlstate: &str) -> bool {
+    error.to_string().contains(&format!("(SQLSTATE {sqlstate})"))
+}
+
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(db) = error.as_db_error() {

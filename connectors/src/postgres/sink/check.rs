@@ -1,12 +1,15 @@
 //! What would keep the sink from working. It does not know the source's tables, so what concerns
 //! only some tables is a warning.
 
+use tokio_postgres::error::SqlState;
+
 use super::link::Link;
 use super::{Settings, ledger};
-use crate::Result;
 use crate::postgres::connect::Database;
+use crate::postgres::errors::has_sqlstate;
 use crate::postgres::sql;
 use crate::v1::Problem;
+use crate::{Error, Result};
 
 const FACTS_SQL: &str = "
     SELECT current_setting('transaction_read_only')::bool, current_setting('server_encoding'),
@@ -17,6 +20,16 @@ const FACTS_SQL: &str = "
                 unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) privilege
             WHERE nspname || '.' || relname = ANY (string_to_array($1, ', '))
                 AND NOT has_table_privilege(c.oid, privilege))";
+
+/// The problem, if connecting failed because there is no such database, and otherwise the error.
+pub(super) fn missing_database(error: Error, database: &Database) -> Result<Problem> {
+    if !has_sqlstate(&error, SqlState::INVALID_CATALOG_NAME.code()) {
+        return Err(error);
+    }
+    // Its owner needs no grant to create schemas and tables.
+    let (name, user) = (sql::name(&database.name), sql::name(&database.user));
+    Ok(Problem { fix_sql: format!("CREATE DATABASE {name} OWNER {user};"), ..error.into() })
+}
 
 pub(super) async fn check(
     link: &mut Link,
@@ -64,10 +77,14 @@ pub(super) async fn check(
                 lacks_schemas = lacks_schemas.or(Some(schema))
             }
             Some(false) => {
-                let message =
+                let is_warning = schema != ledger::SCHEMA;
+                let mut message =
                     format!("the role {user} may not create tables in the schema {schema:?}");
+                if is_warning {
+                    message += ", so the sink stops at a table that goes there and does not exist";
+                }
                 let fix = format!("GRANT USAGE, CREATE ON SCHEMA {} TO {user};", sql::name(schema));
-                add(schema != ledger::SCHEMA, &message, &fix);
+                add(is_warning, &message, &fix);
             }
             _ => {}
         }

@@ -93,7 +93,10 @@ impl PostgresSink {
 #[async_trait]
 impl Sink for PostgresSink {
     async fn check(&self) -> Result<Vec<Problem>> {
-        check::check(&mut self.connect().await?, &self.database, &self.settings).await
+        match self.connect().await {
+            Ok(mut link) => check::check(&mut link, &self.database, &self.settings).await,
+            Err(error) => Ok(vec![check::missing_database(error, &self.database)?]),
+        }
     }
 
     async fn open(&self, holder: Holder) -> Result<(Box<dyn Session>, Option<Progress>)> {
