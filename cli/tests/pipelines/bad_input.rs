@@ -26,6 +26,7 @@ async fn a_wrong_definition_is_named() {
     for (flags, phrases) in [
         ("--to TARGET", &["--from"][..]),
         ("--from app:hunter2@NOBODY/shop", &["--from", "no scheme"]),
+        ("--from jdbc:postgresql://NOBODY/shop?password=hunter2", &["--from", "leave out `jdbc:`"]),
         ("--from postgres://app:hunter2/x@NOBODY/shop", &["--from", "%2F"]),
         ("--from oracle://app:hunter2@NOBODY/shop", &["no source for oracle://"]),
         ("--from SOURCE?sslmode=maybe", &["source", "sslmode"]),

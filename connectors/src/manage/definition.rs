@@ -33,6 +33,9 @@ impl Definition {
 /// An endpoint with its password given apart, or taken out of the URL.
 pub fn endpoint(url: &str, password: Option<Password>) -> Result<v1::Endpoint> {
     let invalid = |message: &str| Err(Error::Invalid(message.to_owned()));
+    if url.trim().starts_with("jdbc:") {
+        return invalid("leave out `jdbc:`, and write the URL like postgres://user@host:5432/db");
+    }
     let (url, in_url) = split_password(url.trim()).map_err(|it| Error::Invalid(it.message))?;
     let password = match (in_url.filter(|text| !text.is_empty()), password) {
         (Some(_), Some(_)) => return invalid("the URL has a password too; give only one"),

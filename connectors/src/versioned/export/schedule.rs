@@ -45,11 +45,7 @@ impl Schedule {
             }
             location => Ok(location),
         })?;
-        let tables = options.take("export_tables", |text| {
-            let patterns: Vec<_> = text.split(',').map(|it| it.trim().to_owned()).collect();
-            let is_whole = patterns.iter().all(|it| !it.is_empty());
-            is_whole.then_some(patterns).ok_or("give patterns such as orders,billing.*")
-        })?;
+        let tables = options.take("export_tables", parse_patterns)?;
         let types = options.take("export_types", str::parse)?;
         let keep = options.take("export_keep", |text| {
             text.parse().ok().filter(|count| *count > 0).ok_or("give a number of snapshots, from 1")
@@ -98,6 +94,19 @@ impl Schedule {
     fn moment_at(&self, time_us: i64) -> i64 {
         time_us - time_us.rem_euclid(self.every_us)
     }
+}
+
+/// As in `--tables`, a comma that is part of a name has a backslash.
+fn parse_patterns(text: &str) -> Result<Vec<String>, &'static str> {
+    let mut is_escaped = false;
+    let is_separator = |character| {
+        let is_literal = is_escaped;
+        is_escaped = !is_literal && character == '\\';
+        !is_literal && character == ','
+    };
+    let patterns: Vec<_> = text.split(is_separator).map(|it| it.trim().to_owned()).collect();
+    let is_whole = patterns.iter().all(|it| !it.is_empty());
+    is_whole.then_some(patterns).ok_or("give patterns such as orders,billing.*")
 }
 
 fn parse_interval(text: &str) -> Result<i64, &'static str> {
@@ -212,4 +221,18 @@ async fn newest_first(place: &Place, last_us: i64) -> Result<Vec<(i64, String)>>
     let mut dated: Vec<_> = dated.filter(|(time_us, _)| *time_us <= last_us).collect();
     dated.sort_unstable_by(|a, b| b.cmp(a));
     Ok(dated)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_are_split_at_commas_that_have_no_backslash() {
+        assert_eq!(
+            parse_patterns(r"a, b.*,c\,d,e\\,f").unwrap(),
+            ["a", "b.*", r"c\,d", r"e\\", "f"]
+        );
+        assert!(parse_patterns("a,").is_err());
+    }
 }
