@@ -16,11 +16,11 @@ mod worker;
 
 use forebay_client::Reason;
 
-pub use self::audit::Ledger;
-pub use self::report::Reporter;
+pub(crate) use self::audit::Ledger;
+pub(crate) use self::report::Reporter;
 pub use self::sink::parking::parked_from;
 pub(crate) use self::sink::parking::{PARKED_STREAM, REPLAYED_GROUP};
-pub use self::task::CatchUp;
+pub(crate) use self::task::CatchUp;
 pub use self::worker::{THREAD_NAME, WorkerConfig, run_worker};
 use crate::Result;
 

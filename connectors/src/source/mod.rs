@@ -35,7 +35,7 @@ pub use self::history::{Captured, History};
 pub use self::side::SideStream;
 pub(crate) use self::state::State;
 pub use self::writer::{Transaction, Writer};
-pub use crate::runtime::{CatchUp, Ledger, Reporter};
+pub(crate) use crate::runtime::{CatchUp, Ledger, Reporter};
 use crate::v1::{CopyRequest, Problem, Rewind, TableKey};
 use crate::verify::Inspector;
 use crate::{Error, Result, Selection, Table};
