@@ -24,11 +24,12 @@ pub(crate) fn note_taken(request: &CopyRequest, outbox: &mut Outbox) {
     outbox.edits.push((REQUEST_KEY.to_owned(), Some(request.id.to_string().into())));
 }
 
-/// Takes a request, in a run that began with the request to `restart`. `begin` starts the copies of
-/// the selected tables, and returns whether there were any.
+/// Takes a request, in a run that began with the request to `restart`, and that `is_copying` some table
+/// or not. `begin` starts the copies of the selected tables, and returns whether there were any.
 pub(crate) fn take(
     request: &CopyRequest,
     restart: Option<u64>,
+    is_copying: bool,
     outbox: &mut Outbox,
     begin: impl FnOnce(&Selection, &mut Outbox) -> bool,
 ) -> Result<()> {
@@ -38,8 +39,9 @@ pub(crate) fn take(
     // A restart has begun to copy every table already.
     let has_begun =
         !request.restart_capture && begin(&Selection::of_tables(&request.tables), outbox);
-    // A new sink skips all until a record names it.
-    if !has_begun && !request.sinks.is_empty() {
+    // A new sink skips all until a record names it, also if there is no table. But this record makes a
+    // sink give up its unfinished copies, so it must not come during one.
+    if !has_begun && !is_copying && !request.sinks.is_empty() {
         outbox.changes.push((None, change(Operation::CopyComplete, &request.sinks)));
     }
     note_taken(request, outbox);
@@ -111,4 +113,21 @@ fn union(some: &[String], others: &[String]) -> Vec<String> {
         return Vec::new();
     }
     some.iter().chain(others.iter().filter(|sink| !some.contains(sink))).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_matches_no_table_ends_no_other_copy() {
+        let request = CopyRequest { id: 3, sinks: vec!["s".into()], ..CopyRequest::default() };
+        let complete = change(Operation::CopyComplete, &request.sinks);
+        for (is_copying, expected) in [(false, vec![complete]), (true, vec![])] {
+            let mut outbox = Outbox::default();
+            take(&request, None, is_copying, &mut outbox, |_, _| false).unwrap();
+            assert_eq!(Vec::from_iter(outbox.changes.into_iter().map(|it| it.1)), expected);
+            assert_eq!(outbox.edits, [(REQUEST_KEY.to_owned(), Some("3".into()))]);
+        }
+    }
 }

@@ -196,14 +196,20 @@ impl Duties {
 
     fn take(&mut self, request: &CopyRequest, tables: &mut Tables) -> Result<()> {
         let Tables { catalog, copies, outbox, .. } = tables;
-        copy_requests::take(request, self.restart, outbox, |wanted, outbox| {
-            let mut has_begun = false;
-            for table in catalog.tables().filter(|table| wanted.has_table(table.name())) {
-                copies.begin(table, &request.sinks, outbox);
-                has_begun = true;
-            }
-            has_begun
-        })?;
+        copy_requests::take(
+            request,
+            self.restart,
+            !copies.is_empty(),
+            outbox,
+            |wanted, outbox| {
+                let mut has_begun = false;
+                for table in catalog.tables().filter(|table| wanted.has_table(table.name())) {
+                    copies.begin(table, &request.sinks, outbox);
+                    has_begun = true;
+                }
+                has_begun
+            },
+        )?;
         self.last_copy_request = request.id;
         // One who waits is owed these copies too.
         for (goal, _) in &mut self.catch_ups {

@@ -160,20 +160,26 @@ impl Duties {
         effects: &mut Effects,
     ) -> Result<()> {
         let Effects { outbox, copies } = effects;
-        copy_requests::take(request, self.restart, outbox, |wanted, outbox| {
-            let (sinks, mut has_begun) = (&request.sinks, false);
-            let tables = tracker.captured().filter(|(it, _)| wanted.has_table(it.table.name()));
-            for (version, is_in_doubt) in tables {
-                if !is_in_doubt {
-                    copies.begin(version, sinks, outbox);
-                } else if !sinks.is_empty() {
-                    // Its rows come with the copy for all that ends the doubt.
-                    outbox.push(&version.table, change(Operation::CopyBegin, sinks));
+        copy_requests::take(
+            request,
+            self.restart,
+            !copies.is_empty(),
+            outbox,
+            |wanted, outbox| {
+                let (sinks, mut has_begun) = (&request.sinks, false);
+                let tables = tracker.captured().filter(|(it, _)| wanted.has_table(it.table.name()));
+                for (version, is_in_doubt) in tables {
+                    if !is_in_doubt {
+                        copies.begin(version, sinks, outbox);
+                    } else if !sinks.is_empty() {
+                        // Its rows come with the copy for all that ends the doubt.
+                        outbox.push(&version.table, change(Operation::CopyBegin, sinks));
+                    }
+                    has_begun = true;
                 }
-                has_begun = true;
-            }
-            has_begun
-        })?;
+                has_begun
+            },
+        )?;
         self.last_copy_request = request.id;
         Ok(())
     }
