@@ -1,7 +1,7 @@
 //! Removing a pipeline or a sink: pause, clean up, and only then forget.
 //!
-//! Nothing tells how far a clean-up got that failed or was cut off. So a removal first leaves a mark,
-//! and what has one is never resumed. The mark is a producer of the task's own, which goes with it.
+//! Nothing tells how far a clean-up got that failed or was cut off. So a mark is left before it, and
+//! what has one is never resumed. The mark is a producer of the task's own, which goes with it.
 
 use std::time::Duration;
 
@@ -27,7 +27,6 @@ pub async fn remove(
 ) -> Result<Findings> {
     let Stored { pipeline, .. } =
         Stored::edit(client, name, |pipeline, _| set_paused(pipeline, None, true)).await?;
-    mark(client, &pipeline, SOURCE_TASK).await?;
     let tasks: Vec<_> = pipeline.tasks().map(str::to_owned).collect();
     let left_behind = clean_up(client, &pipeline, &tasks, force, patience).await?;
     client.delete_pipeline(name).await?;
@@ -63,9 +62,6 @@ pub(super) async fn retire_sinks(
         sinks.iter().try_for_each(|sink| set_paused(pipeline, Some(sink), true))
     };
     let Stored { pipeline, .. } = Stored::edit(client, name, pause).await?;
-    for sink in sinks {
-        mark(client, &pipeline, sink).await?;
-    }
     clean_up(client, &pipeline, sinks, care.force, care.patience).await
 }
 
@@ -116,6 +112,9 @@ async fn clean_up(
     match await_paused(client, &pipeline.name, tasks, patience).await {
         Err(Error::TimedOut { .. }) if force => {}
         paused => paused?,
+    }
+    for task in tasks {
+        mark(client, pipeline, task).await?;
     }
     let errands = Errands { client, pipeline };
     let visits: Vec<_> =
