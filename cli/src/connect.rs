@@ -88,13 +88,16 @@ impl Servers {
     }
 }
 
+/// A client's, which `serve` does not take.
+pub const CREDENTIAL_FLAGS: [&str; 2] = ["token", "tls-ca"];
+
 /// For `serve`, where these flags would look as if they protected the node. Their variables may well
 /// be set in the shell that starts one.
 pub fn refuse_credentials(matches: &ArgMatches) -> Result<()> {
-    for (id, flag) in [("token", "--token"), ("tls_ca", "--tls-ca")] {
-        if matches.value_source(id) == Some(ValueSource::CommandLine) {
+    for flag in CREDENTIAL_FLAGS {
+        if matches.value_source(&flag.replace('-', "_")) == Some(ValueSource::CommandLine) {
             bail!(Usage::new(format!(
-                "{flag} is for clients, and does not protect a node; secure one with --tls-dir"
+                "--{flag} is for clients, and does not protect a node; secure one with --tls-dir"
             )));
         }
     }

@@ -12,6 +12,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use toml::de::{DeTable, DeValue};
 
+use crate::connect::CREDENTIAL_FLAGS;
 use crate::toml_file;
 
 const COMMANDS: [&str; 2] = ["serve", "worker"];
@@ -82,7 +83,8 @@ fn file_args(text: &str, command: &Command, given: &ArgMatches) -> Result<Vec<St
     })?;
     let flags = || {
         let flags = command.get_arguments().filter_map(|arg| Some((arg.get_long()?, arg)));
-        flags.filter(|(flag, _)| ![FILE, "help"].contains(flag))
+        let is_refused = |flag| command.get_name() == "serve" && CREDENTIAL_FLAGS.contains(&flag);
+        flags.filter(move |(flag, _)| ![FILE, "help"].contains(flag) && !is_refused(*flag))
     };
     let mut args = Vec::new();
     for (key, value) in table.get_ref() {

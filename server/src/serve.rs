@@ -56,7 +56,7 @@ pub async fn serve(
     let bound = listener.local_addr().map_err(cannot_listen)?;
     let host = Arc::new(blocking(move || Host::open(config, dir)).await?);
     tracing::info!(node = id_text(host.id), address = %bound, data_dir = %host.dir.path().display(), "listening");
-    warn_of_settings(&host);
+    let _warnings = AbortOnDropHandle::new(tokio::spawn(warn_of_settings(host.clone())));
 
     let (slot, node) = watch::channel(None);
     let (routes, report_health) = api::routes(host.clone(), node, routes)?;
@@ -88,13 +88,16 @@ pub async fn serve(
 }
 
 /// Settings that are allowed, and are most likely a slip.
-fn warn_of_settings(host: &Host) {
-    if host.tls.is_none() && !host.store.state().tokens.is_empty() {
-        tracing::warn!("the cluster has tokens, but without --tls-dir this node checks none");
-    }
+async fn warn_of_settings(host: Arc<Host>) {
     if host.disk.space().capacity_bytes == 0 {
         let disk_bytes = host.disk.total_bytes();
         tracing::warn!(disk_bytes, "no record can be written: lower --disk-reserve, or add space");
+    }
+    // A token may be newer than the checkpoint.
+    let (mut applied_end, log_end) = (host.store.watch_applied_end(), host.log.indexes().end);
+    let has_replayed = applied_end.wait_for(|end| *end >= log_end).await.is_ok();
+    if has_replayed && host.tls.is_none() && !host.store.state().tokens.is_empty() {
+        tracing::warn!("the cluster has tokens, but without --tls-dir this node checks none");
     }
 }
 

@@ -1,6 +1,6 @@
 //! What protects a cluster that has no TLS and no tokens.
 
-use forebay_testkit::{Cli, Cluster};
+use forebay_testkit::{Cli, Cluster, until};
 use reqwest::StatusCode;
 
 use crate::support::*;
@@ -19,6 +19,20 @@ async fn listening_beyond_loopback_needs_tls_or_consent() {
     assert_says(&serve(&["--insecure"]).await, "cannot listen on");
     assert_says(&serve(&["--allow-host", "https://a.example/"]).await, "host:port");
     assert_says(&serve(&["--max-connections", "0"]).await, "choose from 1");
+}
+
+#[tokio::test]
+async fn a_node_warns_of_unchecked_tokens_and_of_a_reserve_that_takes_the_disk() {
+    let cluster = secure_node(&[]).await;
+    cluster.cli(["token", "create", "reader", "--read", "*"]).succeeds().await;
+    let node = cluster.node(0);
+    // So that no checkpoint has the token.
+    node.kill();
+    let data = node.data_dir().to_str().unwrap();
+    let serve = ["serve", "--listen", node.address(), "--data-dir", data];
+    let open = Cli::new(FOREBAY, serve.iter().chain(&["--disk-reserve", "1PiB"])).spawn();
+    let warnings = ["this node checks none", "lower --disk-reserve"];
+    until("both warnings", async || warnings.iter().all(|it| open.stderr().contains(it))).await;
 }
 
 #[tokio::test]
