@@ -1,8 +1,9 @@
 //! Tables and rows that change in every way, in each kind of target.
 
+use forebay_testkit::assert_has;
 use serde_json::{Value as Json, json};
 
-use crate::support::{Database, Feed, assert_names};
+use crate::support::{Database, Feed};
 
 /// A bare event of the table `t`. Nothing in it lets ingest know it for a repeat.
 pub fn event(engine: &str, op: &str, time: u64, before: Json, after: Json) -> Json {
@@ -116,7 +117,7 @@ async fn wrapped_columns_are_added_retyped_renamed_dropped_and_merged_on_mysql_t
 
     let row = json!({ "id": 4, "text": "new", "n": "/w==" });
     feed.post("wrapped", [change(&[&id, &text, &exact], "c", 4, Json::Null, row)]).await;
-    assert_names(&feed.wait("wrapped").fails().await.stderr, &["public.t", "t.body=text"]);
+    assert_has(&feed.wait("wrapped").fails().await.stderr, &["public.t", "t.body=text"]);
     let mut file = "name = 'wrapped'\n[source]\nurl = 'debezium://wrapped-events'\n\
         keys = ['t=id,text']\noptions = { renamed_columns = 't.body=text' }\n"
         .to_owned();

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use forebay_client::{Event, ReadOptions};
-use forebay_testkit::{Cli, eventually, until};
+use forebay_testkit::{Cli, assert_has, eventually, until};
 use futures::TryStreamExt;
 use serde_json::{Value as Json, json};
 
 use crate::changes::event;
-use crate::support::{Database, Feed, assert_names};
+use crate::support::{Database, Feed};
 
 fn insert(table: &str, id: u64) -> Json {
     let mut insert = event("mysql", "c", id, Json::Null, json!({ "id": id }));
@@ -71,7 +71,7 @@ async fn what_cannot_be_taken_stops_by_name_and_what_cannot_be_done_says_why() {
     let cli = |args: &[&str]| feed.0.cli(args);
     let flags = ["--key", "t=id", "--tables", "t,nokey"];
     let created = feed.create("ops", &[&target], &flags).succeeds().await;
-    assert_names(&created.stderr, &["/v1/debezium/ops-events"]);
+    assert_has(&created.stderr, &["/v1/debezium/ops-events"]);
 
     let events = [
         insert("t", 1),
@@ -81,12 +81,12 @@ async fn what_cannot_be_taken_stops_by_name_and_what_cannot_be_done_says_why() {
         insert("t", 5),
     ];
     feed.post("ops", events).await;
-    assert_names(&feed.wait("ops").fails().await.stderr, &["offset 2", "shop.nokey=COLUMN", GROUP]);
+    assert_has(&feed.wait("ops").fails().await.stderr, &["offset 2", "shop.nokey=COLUMN", GROUP]);
     let rows =
         async || target.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").await;
     until("the row before it", async || rows().await == "1").await;
     cli(&["group", "seek", "ops-events", GROUP, "--to", "3", "--yes"]).succeeds().await;
-    assert_names(&feed.wait("ops").fails().await.stderr, &["offset 3", "unknown_events=skip"]);
+    assert_has(&feed.wait("ops").fails().await.stderr, &["offset 3", "unknown_events=skip"]);
 
     let file = format!(
         "name = 'ops'\n[source]\nurl = 'debezium://ops-events'\nkeys = ['t=id']\n\
@@ -102,7 +102,7 @@ async fn what_cannot_be_taken_stops_by_name_and_what_cannot_be_done_says_why() {
         (&["pipeline", "recopy", "ops"], "snapshot"),
         (&["verify", "ops"], "nothing to compare"),
     ] {
-        assert_names(&cli(command).fails().await.stderr, &["cannot read the tables", fix]);
+        assert_has(&cli(command).fails().await.stderr, &["cannot read the tables", fix]);
     }
     cli(&add[..6]).succeeds().await;
     feed.wait("ops").succeeds().await;
@@ -113,7 +113,7 @@ async fn what_cannot_be_taken_stops_by_name_and_what_cannot_be_done_says_why() {
         let status = cli(&["pipeline", "status", "ops"]).succeeds().await.text().to_owned();
         status.contains("offset 5").then_some(status)
     });
-    assert_names(&status.await, &["skipped (1), the last at offset 3"]);
+    assert_has(&status.await, &["skipped (1), the last at offset 3"]);
 
     let client = feed.0.client().await;
     let group = async || client.groups("ops-events").await.unwrap().pop().map(|it| it.offset);
@@ -122,7 +122,7 @@ async fn what_cannot_be_taken_stops_by_name_and_what_cannot_be_done_says_why() {
     cli(&["stream", "edit", "ops", "--keep", "1ms"]).succeeds().await;
     until("the trim", async || client.stream("ops").await.unwrap().start_offset == 2).await;
     let added = cli(&["sink", "add", "ops", "last", "--to", &last.url]).succeeds().await;
-    assert_names(&added.stderr, &["before offset 2", "snapshot"]);
+    assert_has(&added.stderr, &["before offset 2", "snapshot"]);
     feed.post("ops", [insert("t", 6)]).await;
     feed.wait("ops").succeeds().await;
     assert_eq!(last.sql("SELECT id FROM t").await, "6");
@@ -130,9 +130,9 @@ async fn what_cannot_be_taken_stops_by_name_and_what_cannot_be_done_says_why() {
     // An event that is set aside takes the start of its transaction with it.
     let lines = format!("{}\n{}\n", insert("t", 7), insert("nokey", 8));
     cli(&["append", "ops-events", "--atomic"]).stdin(lines).succeeds().await;
-    assert_names(&feed.wait("ops").fails().await.stderr, &["at offset 7", "from offset 6"]);
+    assert_has(&feed.wait("ops").fails().await.stderr, &["at offset 7", "from offset 6"]);
     cli(&["pipeline", "rm", "ops", "--yes"]).succeeds().await;
     assert_eq!(group().await, None);
     let own = cli(&["pipeline", "create", "ops", "--from", "debezium://ops"]).fails().await;
-    assert_names(&own.stderr, &["another name"]);
+    assert_has(&own.stderr, &["another name"]);
 }

@@ -121,8 +121,3 @@ impl Database {
         contents
     }
 }
-
-#[track_caller]
-pub fn assert_names(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "not all of {parts:?} in: {message}");
-}

@@ -1,6 +1,8 @@
 //! A new sink's start and a second copy reach only the sinks and tables that they are for.
 
-use crate::support::{Lab, assert_exit, assert_has};
+use forebay_testkit::assert_has;
+
+use crate::support::{Lab, assert_exit};
 
 /// Changes a row of each table in a target. A copy would put it right again.
 const SCRIBBLE: &str =

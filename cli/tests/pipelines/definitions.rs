@@ -1,9 +1,10 @@
 //! Defining a pipeline by flags and by file, and changing it while it runs.
 
+use forebay_testkit::assert_has;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::support::{Lab, assert_exit, assert_has, each};
+use crate::support::{Lab, assert_exit, each};
 
 #[tokio::test]
 async fn flags_define_a_pipeline_whose_status_and_changes_can_be_read() {

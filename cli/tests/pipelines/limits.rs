@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{Lab, assert_has};
+use forebay_testkit::assert_has;
+
+use crate::support::Lab;
 
 /// Each test's work takes 2 seconds at its limit, less a burst at the start and a batch at the end.
 const AT_LEAST: Duration = Duration::from_millis(900);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use forebay_client::proto::v1::pipelines_client::PipelinesClient;
 use forebay_client::proto::v1::{GetPipelineRequest, ListPipelinesRequest};
-use forebay_testkit::{Cluster, Postgres};
+use forebay_testkit::{Cluster, Postgres, assert_has};
 use prost::Message;
 
-use crate::support::{FOREBAY, Lab, assert_has};
+use crate::support::{FOREBAY, Lab};
 
 /// Every password here starts with it.
 const MARK: &str = "hunter2";

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use forebay_testkit::{Cluster, Postgres};
+use forebay_testkit::{Cluster, Postgres, assert_has};
 use serde_json::json;
 
-use crate::support::{FOREBAY, Lab, assert_has, each};
+use crate::support::{FOREBAY, Lab, each};
 
 const OWN_OBJECTS: &str = r"
     SELECT nspname FROM pg_namespace WHERE nspname LIKE '\_forebay%';

@@ -1,9 +1,9 @@
 //! Pauses, failures and refusals: each holds up one task alone, and says so.
 
-use forebay_testkit::eventually;
+use forebay_testkit::{assert_has, eventually};
 use serde_json::json;
 
-use crate::support::{Lab, assert_has, each};
+use crate::support::{Lab, each};
 
 #[tokio::test]
 async fn a_pause_has_taken_effect_when_it_returns() {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use forebay_testkit::{Cli, Cluster, Output, Postgres, assert_mirrored, eventually};
+use forebay_testkit::{Cli, Cluster, Output, Postgres, assert_has, assert_mirrored, eventually};
 use serde_json::Value;
 
 pub const FOREBAY: &str = env!("CARGO_BIN_EXE_forebay");
@@ -154,11 +154,4 @@ pub fn each<'a>(objects: &'a Value, field: &str) -> Vec<&'a str> {
 pub fn assert_exit(output: &Output, code: i32, phrases: &[&str]) {
     assert_eq!(output.status.code(), Some(code), "{output}");
     assert_has(&output.stderr, phrases);
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
 }

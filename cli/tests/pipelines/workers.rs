@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use forebay_testkit::{Cluster, Postgres, Signal};
+use forebay_testkit::{Cluster, Postgres, Signal, assert_has};
 use serde_json::json;
 
-use crate::support::{FOREBAY, Lab, assert_exit, assert_has, each};
+use crate::support::{FOREBAY, Lab, assert_exit, each};
 
 const TASKS: [&str; 3] = ["source", "a", "b"];
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use forebay_connectors::signature::Secret;
-use forebay_testkit::{Postgres, until};
+use forebay_testkit::{Postgres, assert_has, until};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
 
 use crate::receiver::{Answer, Receiver, Request};
-use crate::support::{Hook, assert_names};
+use crate::support::Hook;
 
 const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 
@@ -83,7 +83,7 @@ async fn another_node_posts_the_open_batch_as_it_was_and_nothing_before_it() {
     receiver.answer(|it| Answer::Status(if it.ids().contains(&25) { 503 } else { 200 }));
     hook.commit("c", 1..=25).await;
     let status = hook.status_with("state", "retrying").await;
-    assert_names(status["last_error"].as_str().unwrap(), &["offsets 20 to 24", "503", "next try"]);
+    assert_has(status["last_error"].as_str().unwrap(), &["offsets 20 to 24", "503", "next try"]);
     hook.commit("c", 26..=27).await;
 
     hook.0.nodes().iter().find(|node| status["node"] == node.address()).unwrap().kill();

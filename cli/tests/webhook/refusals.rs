@@ -1,9 +1,9 @@
 //! Batches that a receiver will not take: the stop, parking and the replay.
 
-use forebay_testkit::until;
+use forebay_testkit::{assert_has, until};
 
 use crate::receiver::{Answer, Receiver, Request};
-use crate::support::{Hook, assert_names};
+use crate::support::Hook;
 
 fn refusing(ids: &'static [u64]) -> impl FnMut(&Request) -> Answer {
     move |it| Answer::Status(if it.ids().iter().any(|id| ids.contains(id)) { 422 } else { 200 })
@@ -16,22 +16,22 @@ async fn a_refused_batch_stops_the_sink_until_it_is_parked_and_comes_in_a_replay
     hook.create(&receiver.url(), &["batch_events=3"]).succeeds().await;
     hook.commit("c", 1..=9).await;
     let stopped = hook.wait().fails().await.stderr;
-    assert_names(&stopped, &["batch of offsets 3 to 5", "422", "forebay sink park p hook"]);
+    assert_has(&stopped, &["batch of offsets 3 to 5", "422", "forebay sink park p hook"]);
     assert_eq!(receiver.taken_ids(), [1, 2, 3]);
 
     hook.status_with("state", "stopped").await;
-    assert_names(&hook.sink("park").succeeds().await.stderr, &["Parked the batch at offset 3"]);
+    assert_has(&hook.sink("park").succeeds().await.stderr, &["Parked the batch at offset 3"]);
     // A change of a parked row waits behind it, and so does all that follows a truncate.
     hook.commit("u", [4, 7]).await;
     hook.commit("t", [0]).await;
     hook.commit("c", [10]).await;
     hook.status_with("parked", 6).await;
-    assert_names(&hook.wait().fails().await.stderr, &["parked"]);
+    assert_has(&hook.wait().fails().await.stderr, &["parked"]);
     assert_eq!(receiver.taken_ids(), [1, 2, 3, 7, 8, 9, 7]);
 
     // A replay that is refused part of the way goes on from there, also after a restart.
     receiver.answer(refusing(&[10]));
-    assert_names(&hook.sink("replay").fails().await.stderr, &["422"]);
+    assert_has(&hook.sink("replay").fails().await.stderr, &["422"]);
     hook.0.node(0).restart().await;
     receiver.answer(refusing(&[]));
     hook.sink("replay").succeeds().await;
@@ -60,7 +60,7 @@ async fn a_sink_parks_by_itself_what_is_refused_for_its_content_and_tells_no_sec
     // The worker's report may trail the offset.
     let warnings = async || hook.status_with("offset", 10).await["warnings"].to_string();
     until("the warning", async || warnings().await.contains("offsets 6 to 7 was parked")).await;
-    assert_names(&warnings().await, &["422"]);
+    assert_has(&warnings().await, &["422"]);
     assert_eq!(receiver.taken_ids(), [1, 2, 5, 6, 9, 10]);
     assert_eq!(receiver.taken()[0].header("authorization"), "Bearer hush-token");
 
@@ -71,7 +71,7 @@ async fn a_sink_parks_by_itself_what_is_refused_for_its_content_and_tells_no_sec
         receiver.answer(move |_| answer.clone());
         hook.commit("c", [id]).await;
         let stopped = hook.wait().fails().await.stderr;
-        assert_names(&stopped, &[cause]);
+        assert_has(&stopped, &[cause]);
         told += &stopped;
     }
     assert!(elsewhere.requests().is_empty());
@@ -88,7 +88,7 @@ async fn a_sink_parks_by_itself_what_is_refused_for_its_content_and_tells_no_sec
     ] {
         let output = hook.0.cli(command).run().await;
         let output = format!("{}{}", output.text(), output.stderr);
-        assert_names(&output, &[shown]);
+        assert_has(&output, &[shown]);
         told += &output;
     }
     told += &hook.0.node(0).log();

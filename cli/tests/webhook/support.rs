@@ -49,8 +49,3 @@ impl Hook {
         .await
     }
 }
-
-#[track_caller]
-pub fn assert_names(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "not all of {parts:?} in: {message}");
-}

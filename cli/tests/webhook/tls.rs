@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::serve::Listener;
+use forebay_testkit::assert_has;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -13,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use crate::receiver::Receiver;
-use crate::support::{Hook, assert_names};
+use crate::support::Hook;
 
 struct TlsListener(TcpListener, TlsAcceptor);
 
@@ -58,14 +59,14 @@ async fn a_certificate_is_trusted_only_through_its_authority() {
     let receiver = Receiver::serve(address, TlsListener(listener, Arc::new(config).into()));
 
     let url = format!("https://{}/in", receiver.address);
-    assert_names(&hook.create(&url, &[]).fails().await.stderr, &["certificate", "sslrootcert"]);
+    assert_has(&hook.create(&url, &[]).fails().await.stderr, &["certificate", "sslrootcert"]);
     let trusted = hook.0.path("ca.crt");
     std::fs::copy(theirs.join("ca.crt"), &trusted).unwrap();
     let option = format!("sslrootcert={}", trusted.display());
     let source = ["--from", "debezium://events", "--key", "*=id", "--skip-check"];
     hook.create_from(&source, &url, &[&option]).succeeds().await;
     hook.commit("c", [1]).await;
-    assert_names(&hook.wait().fails().await.stderr, &["cannot post", "sslrootcert"]);
+    assert_has(&hook.wait().fails().await.stderr, &["cannot post", "sslrootcert"]);
     assert!(receiver.requests().is_empty());
 
     std::fs::copy(ours.join("ca.crt"), &trusted).unwrap();
