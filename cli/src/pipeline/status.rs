@@ -118,8 +118,9 @@ fn details(report: &TaskReport) -> Vec<String> {
     details.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
     if !report.last_error.is_empty() {
         let time = output::time(report.last_error_time_us);
-        let passed = if report.state() == TaskState::Running { ", since passed" } else { "" };
-        details.push(format!("last error, at {time}{passed}: {}", report.last_error));
+        let is_old = report.state() == TaskState::Running;
+        let age = if is_old { ", before it last started" } else { "" };
+        details.push(format!("last error, at {time}{age}: {}", report.last_error));
     }
     details
 }
@@ -223,6 +224,6 @@ mod tests {
         report.set_state(TaskState::Retrying);
         assert_eq!(details(&report), ["at 0/1", "last error, at 1970-01-01T00:00:00Z: refused"]);
         report.set_state(TaskState::Running);
-        assert!(details(&report)[1].ends_with("Z, since passed: refused"));
+        assert!(details(&report)[1].ends_with("Z, before it last started: refused"));
     }
 }

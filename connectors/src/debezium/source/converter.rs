@@ -108,7 +108,8 @@ impl<'a> Converter<'a> {
             && config.key(name)?.is_empty()
         {
             out.warnings.push(format!(
-                "table {subject}: a truncate came before its first row, and is not passed on"
+                "table {subject}: a truncate came before its first row, and is not passed on; if a target \
+                 has the table, remove its older rows"
             ));
             return Ok(());
         }

@@ -120,7 +120,7 @@ impl Source for MysqlSource {
         let (server, mut connection) = Server::find(&self.0).await?;
         let Position { gtids, place, .. } = Position::decode(position)?.on(&server.identity);
         let seen = Seen { gtids, place, ..Seen::default() };
-        // MySQL with no GTIDs cannot tell, and the repair goes ahead.
+        // MySQL with no GTIDs cannot tell, nor MariaDB of an XA COMMIT, and the repair goes ahead.
         copy::catch_up(&server, &mut connection, &seen).await?;
         Ok(())
     }

@@ -103,7 +103,8 @@ pub(super) fn stop(group: &GroupInfo, fault: impl std::fmt::Display) -> Error {
     let (pipeline, sink, offset) = (&group.stream, &group.name, group.offset);
     Error::stop(format!(
         "{fault}; go on from the group's offset with `forebay group seek {pipeline} {sink} --to \
-         {offset}`, and if changes are missing, run `forebay pipeline recopy {pipeline} --sink {sink}`"
+         {offset}`, which may repeat or miss changes; if the target has tables, then run `forebay \
+         pipeline recopy {pipeline} --sink {sink}`"
     ))
 }
 
