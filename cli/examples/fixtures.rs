@@ -2,6 +2,8 @@
 
 #[path = "../tests/compatibility/contents.rs"]
 mod contents;
+#[path = "../tests/compatibility/declared.rs"]
+mod declared;
 #[path = "../tests/compatibility/events.rs"]
 mod events;
 
@@ -9,13 +11,11 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs};
 
-use forebay_client::proto::FILE_DESCRIPTOR_SET;
 use forebay_client::{
     Client, Commit, Compression, Place, ProducerOptions, Record, Schema, StreamConfig, Transaction,
 };
 use forebay_testkit::{Cluster, Mysql, MysqlKind, Postgres, create_trimming_stream, until};
 use prost::Message;
-use prost_types::FileDescriptorSet;
 
 use self::contents::{contents, copy};
 
@@ -63,9 +63,9 @@ async fn main() {
     copy(&cluster.path("files"), &out.join("files"), |_| true);
     fs::write(out.join("contents.json"), format!("{contents:#}\n")).unwrap();
     fs::write(out.join("token"), token).unwrap();
-    let mut api = FileDescriptorSet::decode(FILE_DESCRIPTOR_SET).unwrap();
-    api.file.iter_mut().for_each(|file| file.source_code_info = None);
-    fs::write(out.join("api.binpb"), api.encode_to_vec()).unwrap();
+    fs::write(out.join("api.binpb"), declared::protos().encode_to_vec()).unwrap();
+    let fields = declared::connector_fields().join("\n");
+    fs::write(out.join("connector-fields.txt"), fields + "\n").unwrap();
     eprintln!("Made {}.", out.display());
 }
 

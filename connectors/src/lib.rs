@@ -8,6 +8,7 @@
 //! - `dynamodb` is a source. [`debezium`] takes events over [`http`], and is a source of them.
 //! - `file`, `webhook` and [`versioned`], the mirror that keeps every version of a row, are sinks.
 //! - [`format`](mod@format) writes changes as JSON, for files, webhooks and readers.
+//! - `source_text` reads the sources' dates, arrays and type names, for formats and exports.
 //! - [`signature`] signs webhooks and checks ingest, and [`location`] opens a directory or a bucket.
 //!
 //! The records between a source and a sink are defined in `proto/forebay/v1/changes.proto`.
@@ -22,6 +23,8 @@ mod endpoint;
 mod error;
 mod file;
 pub mod format;
+#[cfg(test)]
+mod frozen;
 pub mod http;
 mod limiter;
 pub mod location;
@@ -36,6 +39,7 @@ mod selection;
 pub mod signature;
 pub mod sink;
 mod source;
+mod source_text;
 mod sql_sink;
 mod table;
 mod tls;
@@ -49,4 +53,5 @@ pub(crate) use endpoint::{Endpoint, Options};
 pub use error::{Error, ErrorKind, Result};
 pub use forebay_client::proto::v1;
 pub(crate) use selection::Selection;
+pub use selection::unescaped;
 pub use table::{Table, Tables};

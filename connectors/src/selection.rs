@@ -4,6 +4,16 @@ use forebay_client::proto::Pattern;
 
 use crate::v1::{self, TableName};
 
+/// For splitting a text from its start at each `separator` that no backslash makes literal.
+pub fn unescaped(separator: char) -> impl FnMut(char) -> bool {
+    let mut is_escaped = false;
+    move |character| {
+        let is_literal = is_escaped;
+        is_escaped = !is_literal && character == '\\';
+        !is_literal && character == separator
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     tables: Vec<Pattern>,

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use clap::Args;
+use forebay_connectors::unescaped;
 use forebay_connectors::v1::{Sink, TableRule, VerifyRequest, VerifySchedule};
 
-use super::values::{limit, unescaped};
+use super::values::limit;
 use crate::parse;
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use forebay_client::proto::Pattern;
+use forebay_connectors::unescaped;
 use forebay_connectors::v1::{RateLimit, TableKey};
 
 use crate::exit::Usage;
@@ -38,16 +39,6 @@ pub fn table_key(text: &str) -> Result<TableKey, String> {
     let key = TableKey { table: table.trim().to_owned(), columns: columns.collect() };
     let is_whole = !key.table.is_empty() && !key.columns.iter().any(String::is_empty);
     if is_whole { Ok(key) } else { Err(FORM.to_owned()) }
-}
-
-/// For splitting a text from its start at each `separator` that no backslash makes literal.
-pub fn unescaped(separator: char) -> impl FnMut(char) -> bool {
-    let mut is_escaped = false;
-    move |character| {
-        let is_literal = is_escaped;
-        is_escaped = !is_literal && character == '\\';
-        !is_literal && character == separator
-    }
 }
 
 #[cfg(test)]

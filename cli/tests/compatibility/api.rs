@@ -1,13 +1,13 @@
-//! The protos have all that each release's had, under the same names, numbers and types.
+//! The protos and the connectors' messages have all that each release's had, under the same names, numbers and types.
 
 use std::collections::BTreeSet;
 use std::fs;
 
-use forebay_client::proto::FILE_DESCRIPTOR_SET;
 use prost::Message;
 use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
+use crate::declared::{connector_fields, protos};
 use crate::releases;
 
 /// Everything that a generated client depends on, a line for each.
@@ -65,17 +65,32 @@ fn broken(released: &FileDescriptorSet, present: &FileDescriptorSet) -> Vec<Stri
     promises(released).difference(&promises(present)).cloned().collect()
 }
 
-fn present() -> FileDescriptorSet {
-    FileDescriptorSet::decode(FILE_DESCRIPTOR_SET).unwrap()
-}
-
 #[test]
 fn nothing_that_was_released_is_removed_renumbered_retyped_or_renamed() {
     for release in releases() {
         let released =
             FileDescriptorSet::decode(&fs::read(release.join("api.binpb")).unwrap()[..]).unwrap();
         assert!(promises(&released).len() > 500, "{release:?} has too little to be the API");
-        assert_eq!(broken(&released, &present()), [""; 0], "since {release:?}");
+        let has_internal = released.file.iter().any(|it| it.package() == "forebay.internal");
+        assert!(has_internal, "{release:?} lacks the protos of server/proto");
+        assert_eq!(broken(&released, &protos()), [""; 0], "since {release:?}");
+    }
+}
+
+#[test]
+fn the_messages_that_connectors_store_only_grow() {
+    let present = connector_fields();
+    for release in releases() {
+        let released = fs::read_to_string(release.join("connector-fields.txt")).unwrap();
+        let mut lost = Vec::from_iter(released.lines());
+        assert!(lost.len() > 200, "{release:?} has too few fields");
+        // Two connectors may have the same line, and each must keep its own.
+        for field in &present {
+            if let Some(at) = lost.iter().position(|it| it == field) {
+                lost.remove(at);
+            }
+        }
+        assert_eq!(lost, [""; 0], "since {release:?}");
     }
 }
 
@@ -120,17 +135,17 @@ fn the_check_finds_each_kind_of_break_and_allows_additions() {
         ),
     ];
     for (edit, named) in breaks {
-        let mut edited = present();
+        let mut edited = protos();
         edit(&mut edited);
-        let found = broken(&present(), &edited);
+        let found = broken(&protos(), &edited);
         assert!(found.len() == 1 && found[0].contains(named), "{named}: {found:?}");
     }
-    let mut grown = present();
+    let mut grown = protos();
     let added = FieldDescriptorProto {
         name: Some("new".into()),
         number: Some(99),
         ..field(&mut grown).clone()
     };
     message(&mut grown, "StreamInfo").field.push(added);
-    assert_eq!(broken(&present(), &grown), [""; 0]);
+    assert_eq!(broken(&protos(), &grown), [""; 0]);
 }

@@ -3,6 +3,7 @@
 
 mod api;
 mod contents;
+mod declared;
 mod events;
 mod stored;
 

@@ -139,4 +139,12 @@ mod tests {
         assert!(scan.end_read(0).is_none());
         assert_eq!(scan.take_requests().len(), 1);
     }
+
+    #[test]
+    fn what_the_first_release_stored_is_read_whole() {
+        crate::frozen::assert_reads_whole::<Scan>(
+            r#"{"only_for": ["a"], "rows": 1, "bytes": 2, "ended_us": 3,
+            "segments": [{"after": {"id": {"N": "4"}}, "is_done": true}]}"#,
+        );
+    }
 }

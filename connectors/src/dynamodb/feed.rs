@@ -312,3 +312,16 @@ fn decode<T: DeserializeOwned>(entry: &[u8]) -> Result<T> {
         Error::stop(format!("cannot read the source's state: {error}; upgrade the worker"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_first_release_stored_is_read_whole() {
+        crate::frozen::assert_reads_whole::<Stored>(
+            r#"{"identity": {"table_id": "t", "key": [["a", "S"], ["b", "N"], ["c", "B"]]},
+            "stream_arn": "arn", "since_us": 1, "listed_us": 2, "copied_us": 3}"#,
+        );
+    }
+}

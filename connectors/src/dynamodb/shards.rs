@@ -317,4 +317,12 @@ mod tests {
         }
         assert_eq!(Vec::from_iter(saved), Vec::from_iter((173..180).map(|n| n.to_string())));
     }
+
+    #[test]
+    fn what_the_first_release_stored_is_read_whole() {
+        crate::frozen::assert_reads_whole::<Shard>(
+            r#"{"parent": "p", "first": "1", "after": "2", "place_us": 3, "through_us": 4,
+            "is_skipping": true, "is_done": false}"#,
+        );
+    }
 }

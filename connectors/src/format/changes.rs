@@ -14,7 +14,7 @@ use crate::sink::Delivery;
 use crate::v1::user_type::Definition;
 use crate::v1::value::Kind;
 use crate::v1::{
-    Column, ColumnType, Operation, Row, TableName, TableSchema, UserType, Value, origin,
+    Column, ColumnType, Operation, Row, TableName, TableSchema, TypeKind, UserType, Value, origin,
 };
 
 /// Appends one change as a line, with its line feed.
@@ -100,19 +100,30 @@ impl Serialize for Named<'_> {
         let mut map = serializer.serialize_map(None)?;
         for (column, value) in self.columns.iter().zip(&self.row.values) {
             if !matches!(value.kind, Some(Kind::Unchanged(_))) {
-                map.serialize_entry(&column.name, &Lossless(value))?;
+                map.serialize_entry(&column.name, &Lossless { column, value })?;
             }
         }
         map.end()
     }
 }
 
-struct Lossless<'a>(&'a Value);
+struct Lossless<'a> {
+    column: &'a Column,
+    value: &'a Value,
+}
+
+impl Lossless<'_> {
+    /// Whether a string in this column would be taken for the text that it spells.
+    fn is_textual(&self) -> bool {
+        let kind = self.column.r#type.as_ref().map(ColumnType::kind);
+        !matches!(kind, None | Some(TypeKind::Unspecified | TypeKind::Binary))
+    }
+}
 
 impl Serialize for Lossless<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         const EXACT_IN_A_DOUBLE: u64 = 1 << 53;
-        match self.0.kind {
+        match self.value.kind {
             None | Some(Kind::Unchanged(_)) => serializer.serialize_none(),
             Some(Kind::Boolean(value)) => serializer.serialize_bool(value),
             Some(Kind::Integer(value)) if value.unsigned_abs() < EXACT_IN_A_DOUBLE => {
@@ -125,6 +136,9 @@ impl Serialize for Lossless<'_> {
             Some(Kind::Float64(value)) if value.is_finite() => serializer.serialize_f64(value),
             Some(Kind::Float64(value)) => not_finite(value).serialize(serializer),
             Some(Kind::Text(ref text)) => serializer.serialize_str(text),
+            Some(Kind::Binary(ref bytes)) if self.is_textual() => {
+                json!({ "base64": STANDARD.encode(bytes) }).serialize(serializer)
+            }
             Some(Kind::Binary(ref bytes)) => serializer.serialize_str(&STANDARD.encode(bytes)),
         }
     }
@@ -154,7 +168,7 @@ fn column(column: &Column) -> Json {
         json["virtual"] = true.into();
     }
     if let Some(value) = column.initial_value.as_ref().filter(|value| value.kind.is_some()) {
-        json["initial_value"] = json!(Lossless(value));
+        json["initial_value"] = json!(Lossless { column, value });
     }
     json
 }
@@ -240,5 +254,27 @@ mod tests {
         let (mut line, table) = (Vec::new(), Some(table));
         write_change(&mut line, &Delivery { offset: 7, change, table, ..Delivery::default() });
         assert_eq!(String::from_utf8(line).unwrap(), expected);
+    }
+
+    #[test]
+    fn text_that_is_not_unicode_is_told_from_the_text_of_its_base64() {
+        let bytes = || Kind::Binary(vec![0x81, 0x40].into());
+        for (of, kind, expected) in [
+            (TypeKind::Text, Kind::Text("gUA=".into()), json!("gUA=")),
+            (TypeKind::Text, bytes(), json!({"base64": "gUA="})),
+            (TypeKind::Enum, bytes(), json!({"base64": "gUA="})),
+            (TypeKind::Binary, bytes(), json!("gUA=")),
+        ] {
+            let value = Value { kind: Some(kind) };
+            let columns = [Column {
+                name: "c".into(),
+                r#type: Some(ColumnType { kind: of.into(), ..ColumnType::default() }),
+                initial_value: Some(value.clone()),
+                ..Column::default()
+            }];
+            let row = Row { values: vec![value] };
+            assert_eq!(json!(Named { columns: &columns, row: &row })["c"], expected);
+            assert_eq!(column(&columns[0])["initial_value"], expected);
+        }
     }
 }

@@ -5,7 +5,7 @@
 //! own form (`changes`), in `debezium`'s or in `maxwell`'s.
 
 mod changes;
-pub(crate) mod debezium;
+mod debezium;
 mod json;
 mod maxwell;
 #[cfg(test)]

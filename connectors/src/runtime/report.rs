@@ -75,6 +75,11 @@ impl Reporter {
         };
     }
 
+    #[cfg(test)]
+    pub fn warning(&self, topic: &str) -> Option<String> {
+        self.0.lock().warnings.get(topic).cloned()
+    }
+
     pub(super) fn verified(&self, verification: Verification, warning: Option<String>) {
         let inner = &mut *self.0.lock();
         inner.report.verification = Some(verification);

@@ -7,7 +7,7 @@ use forebay_client::proto::Pattern;
 use super::Engine;
 use crate::sink::Merge;
 use crate::v1::{TableName, TableRule};
-use crate::{Error, Result, Table};
+use crate::{Error, Result, Table, unescaped};
 
 pub(super) struct Names {
     pipeline: String,
@@ -80,14 +80,7 @@ impl Rule {
 
 /// At the first dot that no backslash makes literal.
 fn split_at_dot(text: &str) -> (Option<&str>, &str) {
-    let mut is_escaped = false;
-    for (at, character) in text.char_indices() {
-        if character == '.' && !is_escaped {
-            return (Some(&text[..at]), &text[at + 1..]);
-        }
-        is_escaped = character == '\\' && !is_escaped;
-    }
-    (None, text)
+    text.split_once(unescaped('.')).map_or((None, text), |(before, after)| (Some(before), after))
 }
 
 impl Names {

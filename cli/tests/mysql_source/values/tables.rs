@@ -61,6 +61,8 @@ fn check_extremes(rows: &[Value], types: &[(&str, &[&str])]) {
         for (row, value) in values.iter().enumerate() {
             let expected = value.split_once(" => ").map_or(*value, |(_, arrival)| arrival);
             let found = &rows[row][format!("c{column}")];
+            let is_marked = of.contains("CHARSET") && expected.starts_with("0x");
+            let found = if is_marked { &found["base64"] } else { found };
             match found {
                 Value::String(base64) if expected.starts_with("0x") => {
                     let bytes = BASE64_STANDARD.decode(base64).unwrap();
@@ -167,8 +169,12 @@ fn check_texts(rows: &[Value], charsets: &[String]) {
         for row in rows {
             let is_exact = !row[&unicode].is_null();
             kept_as_bytes += usize::from(!is_exact && !row[&bytes].is_null());
-            let expected = &row[if is_exact { &unicode } else { &bytes }];
-            assert_eq!(&row[&text], expected, "{set}, row {}", row["id"]);
+            let expected = match &row[&bytes] {
+                _ if is_exact => row[&unicode].clone(),
+                Value::Null => Value::Null,
+                bytes => serde_json::json!({ "base64": bytes }),
+            };
+            assert_eq!(row[&text], expected, "{set}, row {}", row["id"]);
         }
     }
     assert!(charsets.len() > 30 && kept_as_bytes > 100, "{charsets:?} {kept_as_bytes}");

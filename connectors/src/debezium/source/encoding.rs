@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::literals::{self, bytes, string};
 use super::types::text;
 use crate::debezium::event::{object, parse};
-use crate::format::debezium::temporal::{Clock, DAY_US};
+use crate::source_text::temporal::{Clock, DAY_US};
 use crate::translate::Engine;
 use crate::v1::value::Kind;
 

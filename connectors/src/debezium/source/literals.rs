@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::debezium::event::object;
-use crate::format::debezium::temporal::{Clock, DAY_US, EARLIEST_US, LATEST_US, Moment};
+use crate::source_text::temporal::{Clock, DAY_US, EARLIEST_US, LATEST_US, Moment};
 
 /// These are PostgreSQL's limits. They bound the work that an event can ask for.
 const MAX_SCALE: u64 = 16_383;

@@ -233,4 +233,15 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn what_the_first_release_stored_is_read_whole() {
+        crate::frozen::assert_reads_whole::<Vec<Type>>(
+            r#"["Unknown", "Boolean", {"Integer": 4}, "Float32", "Float64", {"Decimal": [7, 2]},
+            "Numeric", "Text", "Binary", "Json", "Date", {"Time": 3}, {"Timestamp": 6},
+            {"Instant": 0}, "Year", {"Bits": 9}, {"Enum": ["a"]}, {"Set": ["b"]}, "Geometry",
+            "Jsonb", "Uuid", "ZonedTime", "Interval", "BitString", "Point", "Xml",
+            {"Array": "Text"}]"#,
+        );
+    }
 }

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use super::decimal;
-use super::literals::{Token, tokens};
-use super::temporal::{Clock, EARLIEST_US, Interval, LATEST_US, Moment};
 use crate::format::json;
 use crate::postgres::values::{parse, unhex};
+use crate::source_text::literals::{Token, tokens};
+use crate::source_text::temporal::{Clock, EARLIEST_US, Interval, LATEST_US, Moment};
 use crate::v1::TypeKind;
 use crate::v1::value::Kind;
 

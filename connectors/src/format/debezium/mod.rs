@@ -7,11 +7,9 @@
 mod decimal;
 mod encoding;
 mod fields;
-pub(crate) mod literals;
 mod schema;
 mod settings;
-pub(crate) mod temporal;
-pub(crate) mod types;
+mod types;
 
 use std::io::Write;
 

@@ -7,7 +7,7 @@ use super::schema::{self, named, plain};
 use super::settings::{DecimalMode, Settings, TimeMode};
 use crate::mysql::schema::GEOMETRY_TYPES;
 use crate::mysql::values::labels;
-use crate::postgres::sql;
+use crate::source_text::type_names::is_named;
 use crate::translate::parse_type;
 use crate::v1::user_type::Definition;
 use crate::v1::{ColumnType, TypeKind, UserType};
@@ -83,18 +83,6 @@ fn known_postgres(sql: &str, types: &[UserType], settings: &Settings) -> Option<
         _ => return None,
     };
     Some(Type { kind, encoding, schema })
-}
-
-/// Whether `sql` is the type's name, in quotes or not, and perhaps with a modifier.
-pub(crate) fn is_named(user_type: &UserType, sql: &str) -> bool {
-    fn after<'a>(name: &str, sql: &'a str) -> Option<&'a str> {
-        sql.strip_prefix(&sql::name(name)).or_else(|| sql.strip_prefix(name))
-    }
-    let rest = user_type
-        .name
-        .as_ref()
-        .and_then(|name| after(&name.name, after(&name.namespace, sql)?.strip_prefix('.')?));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
 }
 
 fn user_type(user_type: &UserType, earlier: &[UserType], settings: &Settings) -> Option<Type> {

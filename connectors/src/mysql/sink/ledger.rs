@@ -314,3 +314,17 @@ pub(super) fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T> {
         ))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_are_as_the_first_release_made_them() {
+        let tables = TABLES.iter().map(|(name, columns)| format!("{PREFIX}_{name} ({columns});"));
+        crate::frozen::assert_keeps_tables(
+            &String::from_iter(tables),
+            include_str!("ledger-1.txt"),
+        );
+    }
+}

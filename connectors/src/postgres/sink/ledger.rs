@@ -192,3 +192,13 @@ pub(super) async fn clean_up(link: &mut Link, sink_id: &str) -> Result<()> {
     }
     Ok(link.commit_with("").await?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_are_as_the_first_release_made_them() {
+        crate::frozen::assert_keeps_tables(CREATE_SQL, include_str!("ledger-1.txt"));
+    }
+}

@@ -11,8 +11,8 @@ use parquet::file::writer::SerializedColumnWriter;
 
 use super::convert::{Stored, convert};
 use super::types::{Form, Scalar};
-use crate::format::debezium::literals::{Token, tokens};
 use crate::postgres::values::parse;
+use crate::source_text::literals::{Token, tokens};
 use crate::v1::TypeKind;
 use crate::v1::value::Kind;
 

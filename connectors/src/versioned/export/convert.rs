@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::de::IgnoredAny;
 
 use super::types::Scalar;
-use crate::format::debezium::temporal::{Clock, DAY_US, Moment};
+use crate::source_text::temporal::{Clock, DAY_US, Moment};
 use crate::v1::value::Kind;
 
 /// The years 1 to 9999, from 1970. Many readers fail on others.

@@ -225,3 +225,36 @@ impl Table {
         notes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_manifest_of_version_1_tells_whose_it_is_and_what_it_lists() {
+        const RELEASED: &str = r#"{
+          "format_version": 1, "snapshot": "20260301T090000Z", "pipeline": "shop",
+          "table_patterns": ["orders"], "types": "portable", "offset": 812,
+          "commit_time": "2026-03-01T08:59:58.5Z", "scheduled_by": "lake",
+          "tables": [{
+            "namespace": "public", "name": "orders", "folder": "table=public.orders", "rows": 3,
+            "key": ["day"],
+            "columns": [{"name": "day", "source_name": "day", "source_type": "date", "type": "DATE",
+              "text_column": "day_text"}],
+            "files": [
+              {"path": "table=public.orders/part-00000.parquet", "rows": 2, "bytes": 500, "sha256": "00"},
+              {"path": "table=public.orders/part-00001.parquet", "rows": 1, "bytes": 400, "sha256": "01"}]
+          }]
+        }"#;
+        let manifest = Manifest::decode(RELEASED.into()).await.unwrap();
+        assert_eq!(manifest.head.scheduled_by.as_deref(), Some("lake"));
+        assert_eq!(
+            Vec::from_iter(manifest.paths()),
+            ["table=public.orders/part-00000.parquet", "table=public.orders/part-00001.parquet"]
+        );
+        let table = TableName { namespace: "public".into(), name: "orders".into() };
+        assert!(manifest.is_of(&Export { pipeline: "shop".into(), ..Export::default() }, &[table]));
+        let Snapshot { offset, rows, bytes, notes, .. } = manifest.summary(String::new(), false);
+        assert_eq!((offset, rows, bytes, notes.len()), (812, 3, 900, 1));
+    }
+}

@@ -32,7 +32,9 @@ use crate::location::Location;
 use crate::table::subject;
 use crate::v1::as_of::Moment;
 use crate::v1::query_mirror_request::Query;
-use crate::v1::{AsOf, ListTablesQuery, QueryMirrorRequest, QueryMirrorResponse, TableName};
+use crate::v1::{
+    AsOf, ListTablesQuery, MirrorTable, QueryMirrorRequest, QueryMirrorResponse, TableName,
+};
 use crate::{Error, Result, Selection};
 
 /// A mirror, near or far.
@@ -143,33 +145,22 @@ impl Export {
         is_scheduled: bool,
     ) -> Result<(Head, Vec<TableName>)> {
         let selection = Selection::of_tables(&self.tables);
-        let mut request = self.request(self.as_of, Query::ListTables(ListTablesQuery {}));
+        let (all, last) = self.list(mirror).await?;
+        let unmatched = self.unmatched(&all);
         let mut tables = Vec::new();
-        let last = loop {
-            let mut page = mirror.query(request.clone()).await?;
-            for listed in page.tables.drain(..) {
-                let Some(table) = listed.table.filter(|it| selection.has_table(it)) else {
-                    continue;
-                };
-                if !listed.unavailable.is_empty() {
-                    return Err(Error::stop(format!(
-                        "a snapshot would lack {}: {}; export another moment, or only other tables",
-                        subject(&table),
-                        listed.unavailable
-                    )));
-                }
-                tables.push(table);
+        for listed in all {
+            let Some(table) = listed.table.filter(|it| selection.has_table(it)) else { continue };
+            if !listed.unavailable.is_empty() {
+                return Err(Error::stop(format!(
+                    "a snapshot would lack {}: {}; export another moment, or only other tables",
+                    subject(&table),
+                    listed.unavailable
+                )));
             }
-            if page.next_page_token.is_empty() {
-                break page;
-            }
-            request.page_token = page.next_page_token;
-        };
-        for pattern in &self.tables {
-            let alone = Selection::of_tables(std::slice::from_ref(pattern));
-            if !tables.iter().any(|table| alone.has_table(table)) {
-                return Err(Error::stop(format!("no table matches {pattern:?} at that moment")));
-            }
+            tables.push(table);
+        }
+        if let Some(pattern) = unmatched {
+            return Err(Error::stop(format!("no table matches {pattern:?} at that moment")));
         }
         // As at the stream's start. A loader would take such a snapshot for the source's state.
         if tables.is_empty() {
@@ -183,6 +174,31 @@ impl Export {
             _ => names::offset(last.offset, last.commit_time_us),
         };
         Ok((Head::new(snapshot, self, &last, is_scheduled), tables))
+    }
+
+    /// All of the mirror's tables, and the last page, which tells the moment.
+    async fn list(
+        &self,
+        mirror: &dyn Queryable,
+    ) -> Result<(Vec<MirrorTable>, QueryMirrorResponse)> {
+        let mut request = self.request(self.as_of, Query::ListTables(ListTablesQuery {}));
+        let mut tables = Vec::new();
+        loop {
+            let mut page = mirror.query(request.clone()).await?;
+            tables.append(&mut page.tables);
+            if page.next_page_token.is_empty() {
+                return Ok((tables, page));
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// The first pattern that none of these tables matches.
+    fn unmatched(&self, tables: &[MirrorTable]) -> Option<&String> {
+        self.tables.iter().find(|pattern| {
+            let alone = Selection::of_tables(std::slice::from_ref(*pattern));
+            !tables.iter().filter_map(|it| it.table.as_ref()).any(|table| alone.has_table(table))
+        })
     }
 
     /// Writes the tables, and gives their manifest, also encoded.

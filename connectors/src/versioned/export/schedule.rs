@@ -16,7 +16,7 @@ use crate::location::Location;
 use crate::runtime::Reporter;
 use crate::v1::AsOf;
 use crate::v1::as_of::Moment;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Options, Result, unescaped};
 
 const TOPIC: &str = "export";
 /// Older moments than so many are not made up.
@@ -75,8 +75,7 @@ impl Schedule {
             tables: self.tables.clone(),
             types: self.types,
         };
-        let mut run =
-            Run { schedule: self, mirror, reporter, export, next_us: None, first_us: None };
+        let mut run = Run::new(self, mirror, reporter, export);
         let mut retry = FIRST_RETRY;
         loop {
             match run.step().await {
@@ -98,13 +97,7 @@ impl Schedule {
 
 /// As in `--tables`, a comma that is part of a name has a backslash.
 fn parse_patterns(text: &str) -> Result<Vec<String>, &'static str> {
-    let mut is_escaped = false;
-    let is_separator = |character| {
-        let is_literal = is_escaped;
-        is_escaped = !is_literal && character == '\\';
-        !is_literal && character == ','
-    };
-    let patterns: Vec<_> = text.split(is_separator).map(|it| it.trim().to_owned()).collect();
+    let patterns: Vec<_> = text.split(unescaped(',')).map(|it| it.trim().to_owned()).collect();
     let is_whole = patterns.iter().all(|it| !it.is_empty());
     is_whole.then_some(patterns).ok_or("give patterns such as orders,billing.*")
 }
@@ -124,11 +117,26 @@ struct Run<'a> {
     next_us: Option<i64>,
     /// For a place with no snapshot: the moment before the start, which the mirror need not have.
     first_us: Option<i64>,
+    /// The mirror lacked that moment, so nothing has shown yet that each pattern has a table.
+    doubts_patterns: bool,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(
+        schedule: &'a Schedule,
+        mirror: &'a dyn Queryable,
+        reporter: &'a Reporter,
+        export: Export,
+    ) -> Self {
+        let (next_us, first_us) = (None, None);
+        Self { schedule, mirror, reporter, export, next_us, first_us, doubts_patterns: false }
+    }
+
     /// Waits a while for the next moment, or deals with it.
     async fn step(&mut self) -> Result<()> {
+        if self.doubts_patterns {
+            self.check_patterns().await;
+        }
         let (schedule, now_us) = (self.schedule, now_us());
         if let Some(left_us) = self.next_us.map(|next_us| next_us - now_us).filter(|it| *it > 0) {
             sleep(Duration::from_micros(left_us.unsigned_abs()).min(LONGEST_RETRY)).await;
@@ -147,7 +155,11 @@ impl Run<'_> {
         let moment_us = next_us.max(due_us - (backlog - 1) * schedule.every_us);
         let name = names::time(moment_us);
         self.export.as_of = Some(AsOf { moment: Some(Moment::TimeUs(moment_us)) });
-        match self.export.write(self.mirror, &place, true, &|_| {}).await {
+        let written = self.export.write(self.mirror, &place, true, &|_| {}).await;
+        let is_excused =
+            written.is_err() && self.first_us == Some(moment_us) && self.lacks_moment().await;
+        self.doubts_patterns = is_excused && !schedule.tables.is_empty();
+        match written {
             Ok(snapshot) => {
                 tracing::info!("exported {} rows to {}", snapshot.rows, snapshot.path);
                 match self.prune(&place, moment_us).await {
@@ -156,7 +168,7 @@ impl Run<'_> {
                 }
             }
             Err(error) if error.kind == ErrorKind::Transient => return Err(error.context(name)),
-            Err(_) if self.first_us == Some(moment_us) => self.reporter.warn(TOPIC, None),
+            Err(_) if is_excused => self.reporter.warn(TOPIC, None),
             // Until the next is due it is tried again, in case the cause passes.
             Err(error) if moment_us == due_us => return Err(error.context(name)),
             Err(error) => self.warn(format!("the scheduled export passed over {name}: {error}")),
@@ -169,6 +181,28 @@ impl Run<'_> {
         }
         self.next_us = Some(moment_us + schedule.every_us);
         Ok(())
+    }
+
+    /// Whether the mirror does not have all of the tables as of the export's moment.
+    async fn lacks_moment(&self) -> bool {
+        let planned = self.export.plan(self.mirror, true).await;
+        planned.is_err_and(|error| error.kind != ErrorKind::Transient)
+    }
+
+    /// Tries them on the present tables, so that a misspelt one shows before the next moment is due.
+    async fn check_patterns(&mut self) {
+        let present = Export { as_of: None, ..self.export.clone() };
+        // A new mirror has nothing to tell yet, and is asked again.
+        let listed = present.list(self.mirror).await.ok();
+        let Some((tables, _)) = listed.filter(|(tables, _)| !tables.is_empty()) else { return };
+        if let Some(pattern) = present.unmatched(&tables) {
+            self.warn(format!(
+                "the scheduled export will fail while no table matches {pattern:?}; check export_tables"
+            ));
+        } else {
+            self.doubts_patterns = false;
+            self.reporter.warn(TOPIC, None);
+        }
     }
 
     /// The last moment, up to `last_us`, that this schedule has a snapshot of.
@@ -225,7 +259,61 @@ async fn newest_first(place: &Place, last_us: i64) -> Result<Vec<(i64, String)>>
 
 #[cfg(test)]
 mod tests {
+    use async_trait::async_trait;
+
     use super::*;
+    use crate::v1::query_mirror_request::Query;
+    use crate::v1::{MirrorTable, QueryMirrorRequest, QueryMirrorResponse, TableName};
+
+    /// Lists the table `orders`, and fails to read it.
+    struct Unreadable {
+        has_history: bool,
+    }
+
+    #[async_trait]
+    impl Queryable for Unreadable {
+        async fn query(&self, request: QueryMirrorRequest) -> Result<QueryMirrorResponse> {
+            if request.as_of.is_some() && !self.has_history {
+                return Err(Error::stop("too early"));
+            }
+            let Some(Query::ListTables(_)) = request.query else {
+                return Err(Error::stop("unreadable"));
+            };
+            let table = Some(TableName { namespace: "shop".into(), name: "orders".into() });
+            let tables = vec![MirrorTable { table, ..Default::default() }];
+            Ok(QueryMirrorResponse { tables, ..Default::default() })
+        }
+    }
+
+    #[tokio::test]
+    async fn the_first_moment_fails_in_silence_only_if_the_mirror_lacks_it() {
+        for (has_history, pattern, expected) in [
+            (false, "orders", None),
+            (true, "orders", Some("unreadable")),
+            (false, "ordrs", Some(r#"no table matches "ordrs""#)),
+            (true, "ordrs", Some(r#"no table matches "ordrs""#)),
+        ] {
+            let (lake, tables) = (tempfile::tempdir().unwrap(), vec![pattern.to_owned()]);
+            let export = Export { tables: tables.clone(), ..Export::default() };
+            let schedule = Schedule {
+                every_us: LONGEST_INTERVAL.as_micros() as i64,
+                to: Location::Directory(lake.path().into()),
+                tables,
+                types: Types::default(),
+                keep: None,
+            };
+            let (mirror, reporter) = (Unreadable { has_history }, Reporter::default());
+            let mut run = Run::new(&schedule, &mirror, &reporter, export);
+            run.step().await.unwrap();
+            let failure = run.step().await.err().map(|error| error.to_string());
+            // The next step goes as far as its sleep.
+            assert!(failure.is_some() || futures::FutureExt::now_or_never(run.step()).is_none());
+            match (failure.or(reporter.warning(TOPIC)), expected) {
+                (Some(shown), Some(expected)) => assert!(shown.contains(expected), "{shown}"),
+                (shown, expected) => assert_eq!(shown.as_deref(), expected, "{pattern}"),
+            }
+        }
+    }
 
     #[test]
     fn tables_are_split_at_commas_that_have_no_backslash() {

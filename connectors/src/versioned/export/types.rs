@@ -9,7 +9,7 @@ use parquet::errors::Result;
 use parquet::schema::types::Type as Field;
 use serde::{Deserialize, Serialize};
 
-use crate::format::debezium::types::is_named;
+use crate::source_text::type_names::is_named;
 use crate::translate::parse_type;
 use crate::v1::user_type::Definition;
 use crate::v1::{ColumnType, TableSchema, TypeKind, UserType};

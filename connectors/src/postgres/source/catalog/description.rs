@@ -170,3 +170,30 @@ impl Description {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_first_release_stored_is_read_whole() {
+        crate::frozen::assert_reads_whole::<(Description, Vec<Form>)>(
+            r#"[{"oid": 1, "namespace": "s", "name": "t", "is_partitioned": true, "stamp": 2,
+              "watch": 3, "last_column": 4, "keys": [[4]], "key_objects": [5],
+              "columns": [{"number": 4, "name": "c", "not_null": true, "default": "'a'",
+                "type": {"oid": 25, "modifier": -1, "sql": "text", "collation": "C"},
+                "generation": {"expression": "b", "inputs": [1]}, "missing": "a",
+                "excluded_as": ["s", "t", "old"]}],
+              "leaves": [{"oid": 6, "sql": "s.p", "is_foreign": false, "is_logged": true,
+                "is_owned": true, "may_publish": true, "logs_whole_rows": false,
+                "identity": ["c"], "order": ["c"], "file": 7, "link": 8, "entry": -9}],
+              "types": [{"oid": 10, "namespace": "s", "name": "u", "extension": "e",
+                "operators": "s", "form": "base"}]},
+            [{"array": 10}, {"enum": [[11, "a"]]}, {"composite": []}, {"table_row": []},
+              {"domain": {"oid": 23, "modifier": -1, "sql": "integer", "collation": null}},
+              {"range": {"multirange": ["s", "m"],
+                "element": {"oid": 23, "modifier": -1, "sql": "integer", "collation": null}}},
+              {"multirange": 12}]]"#,
+        );
+    }
+}

@@ -143,7 +143,7 @@ fn write_fraction(f: &mut Formatter<'_>, microseconds: i64) -> fmt::Result {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Interval {
+pub(crate) struct Interval {
     years: i32,
     months: i32,
     days: i32,
