@@ -48,8 +48,14 @@ async fn its_sql_is_all_that_a_new_user_needs(kind: MysqlKind) {
     let (has_passed, text) = complaint(&stage, &whole_server, &["--tables", "m*.a"]).await;
     assert!(has_passed && text.contains("may not read every database"), "{text}");
     stage.sql("CREATE TABLE keyless (n INT); INSERT INTO keyless VALUES (1), (1)").await;
+    let trigger = "CREATE TABLE trail (id INT PRIMARY KEY);
+        CREATE TRIGGER g AFTER INSERT ON a FOR EACH ROW INSERT INTO trail VALUES (NEW.id)";
+    stage.sql(trigger).await;
     stage.start(&from, &[]).await;
     stage.sql("INSERT INTO a VALUES (2); ALTER TABLE a ADD n INT DEFAULT 7").await;
+    stage.assert_mirrored().await;
+    // The user cannot see the trigger, and the binlog does not show its row.
+    stage.sql("SET binlog_format = STATEMENT; INSERT INTO a (id) VALUES (3)").await;
     stage.assert_mirrored().await;
 }
 

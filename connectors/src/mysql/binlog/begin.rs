@@ -16,8 +16,6 @@ pub(crate) struct Begin {
     /// MariaDB alone: one statement follows, with no commit after it.
     pub is_standalone: bool,
     /// MariaDB alone.
-    pub is_ddl: bool,
-    /// MariaDB alone.
     pub xa: Option<Xa>,
 }
 
@@ -87,7 +85,6 @@ impl Begin {
     pub(super) fn mariadb(mut input: Input, server_id: u32) -> Result<Self> {
         const STANDALONE: u8 = 1;
         const HAS_COMMIT_ID: u8 = 2;
-        const DDL: u8 = 32;
         const PREPARED_XA: u8 = 64;
         const COMPLETED_XA: u8 = 128;
         let (sequence, domain, flags) = (input.u64()?, input.u32()?, input.u8()?);
@@ -103,7 +100,6 @@ impl Begin {
             gtid: Some(Gtid::Mariadb { domain, server_id, sequence }),
             commit_time_us: None,
             is_standalone: flags & STANDALONE != 0,
-            is_ddl: flags & DDL != 0,
             xa,
         })
     }

@@ -1,5 +1,5 @@
-//! Reads binlog events from their bytes. It needs no connection, and it skips nothing: an event
-//! that it does not know is an error.
+//! Reads binlog events from their bytes. It skips nothing: an event that it does not know is an error.
+//! Its only I/O is in [`RowDecoder::new`], which may have a character set fetched from the server.
 //!
 //! - `parser` checks each event and finds its kind. `begin`, `query`, `table_map` and `payload` read
 //!   the larger kinds.

@@ -15,23 +15,16 @@ pub(crate) struct Query {
     pub text: Bytes,
     /// Not 0 if the statement failed after it had changed something.
     pub error_code: u16,
-    pub thread_id: u32,
     pub sql_mode: Option<u64>,
-    /// The session's options, such as that foreign keys are not checked.
-    pub flags2: Option<u32>,
     pub client_collation: Option<u32>,
     pub connection_collation: Option<u32>,
     pub server_collation: Option<u32>,
-    /// Only if the session set another than its database's.
-    pub database_collation: Option<u32>,
     /// MySQL's `default_collation_for_utf8mb4`.
     pub utf8mb4_collation: Option<u32>,
     /// MariaDB's `character_set_collations`: a collation of the set, and the default in its place.
     pub charset_collations: Vec<(u32, u32)>,
     /// Only if the statement used it.
     pub time_zone: Option<String>,
-    /// Beyond the header's timestamp.
-    pub microseconds: Option<u32>,
     pub explicit_defaults_for_timestamp: Option<bool>,
     pub alter_phase: Option<AlterPhase>,
 }
@@ -47,14 +40,14 @@ pub(crate) enum AlterPhase {
 impl Query {
     pub(super) fn parse(body: &Bytes, engine: Engine, more_header_bytes: usize) -> Result<Self> {
         let mut input = Input(body);
-        let (thread_id, _seconds, database_bytes) = (input.u32()?, input.u32()?, input.u8()?);
+        let (_thread, _seconds, database_bytes) = (input.u32()?, input.u32()?, input.u8()?);
         let (error_code, status_bytes) = (input.u16()?, input.u16()?);
         input.skip(more_header_bytes)?;
         let mut status = Input(input.take(status_bytes.into())?);
         let database = name(input.take(database_bytes.into())?)?;
         input.skip(1)?;
         let text = body.slice_ref(input.0);
-        let mut query = Self { database, text, error_code, thread_id, ..Self::default() };
+        let mut query = Self { database, text, error_code, ..Self::default() };
         while !status.is_empty() {
             query.read_status(&mut status, engine == Engine::Mariadb)?;
         }
@@ -71,7 +64,7 @@ impl Query {
         let id = |input: &mut Input| input.u16().map(u32::from);
         match (input.u8()?, is_mariadb) {
             (0, _) => {
-                let flags = *self.flags2.insert(input.u32()?);
+                let flags = input.u32()?;
                 if is_mariadb {
                     self.explicit_defaults_for_timestamp =
                         Some(flags & MARIADB_EXPLICIT_DEFAULTS != 0);
@@ -84,8 +77,6 @@ impl Query {
                 self.server_collation = Some(id(input)?);
             }
             (5, _) => self.time_zone = Some(name(input.counted(1)?)?),
-            (8, _) => self.database_collation = Some(id(input)?),
-            (13, _) | (128, true) => self.microseconds = Some(input.uint(3)? as u32),
             (16, _) => self.explicit_defaults_for_timestamp = Some(input.u8()? != 0),
             (18, _) => self.utf8mb4_collation = Some(id(input)?),
             (130, true) => {
@@ -107,8 +98,10 @@ impl Query {
             (3 | 10, _) => input.skip(4)?,
             // The catalog.
             (6, _) => _ = input.counted(1)?,
-            // The language of dates.
-            (7, _) => input.skip(2)?,
+            // The language of dates, and the session's `collation_database`.
+            (7 | 8, _) => input.skip(2)?,
+            // The microseconds of its time.
+            (13, _) | (128, true) => input.skip(3)?,
             // The tables of a multi-table UPDATE, and the transaction of DDL.
             (9 | 17, _) | (129, true) => input.skip(8)?,
             // The user and the host that ran it.

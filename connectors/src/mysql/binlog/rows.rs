@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::cells::Cell;
 use super::payload::inflate_event;
-use super::{Storage, TableMap, json};
+use super::{TableMap, json};
 use crate::mysql::Charsets;
 use crate::mysql::input::{Input, malformed};
 use crate::v1::value::Kind;
@@ -228,9 +228,9 @@ impl RowDecoder {
         place: usize,
         documents: &mut Documents<'a>,
     ) -> Result<Kind> {
-        let is_json = |(cell, _): &&(Cell, _)| matches!(cell.storage, Storage::Json { .. });
+        let earlier = self.cells[..place].iter().filter_map(|(cell, _)| cell.json_length_bytes());
         let before = documents.before[place].replace(bytes);
-        if !is_set(documents.edited, self.cells[..place].iter().filter(is_json).count()) {
+        if !is_set(documents.edited, earlier.count()) {
             return json::print(bytes).map(Kind::Text);
         }
         let before = before.ok_or_else(|| {

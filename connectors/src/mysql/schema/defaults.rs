@@ -4,6 +4,7 @@
 use super::columns::{Session, Strings};
 use super::definition::{Column, DataType, hexadecimal, quote};
 use super::syntax::{DefaultValue, Literal};
+use crate::mysql::sql;
 use crate::v1::value::Kind;
 use crate::v1::{TypeKind, Value};
 
@@ -159,7 +160,7 @@ impl Session<'_> {
         let mut bytes = match literal {
             Literal::Bytes(bytes) => bytes.clone(),
             Literal::Text { bytes, charset }
-                if is_narrow(charset.as_deref().unwrap_or_default()) =>
+                if !sql::is_wide(charset.as_deref().unwrap_or_default()) =>
             {
                 self.knows(bytes, Strings::Bytes).then(|| bytes.clone())?
             }
@@ -193,7 +194,7 @@ impl Session<'_> {
                 (self.knows(bytes, Strings::Bytes).then_some(bytes)?, source)
             }
         };
-        let text = str::from_utf8(bytes).ok().filter(|_| is_narrow(source))?;
+        let text = str::from_utf8(bytes).ok().filter(|_| !sql::is_wide(source))?;
         let holds = |set: &str, character: char| match set {
             "utf8mb4" | "utf16" | "utf16le" | "utf32" => true,
             "utf8mb3" | "utf8" | "ucs2" => character.len_utf8() < 4,
@@ -230,10 +231,6 @@ impl Session<'_> {
             _ => text,
         }))
     }
-}
-
-fn is_narrow(charset: &str) -> bool {
-    !matches!(charset, "ucs2" | "utf16" | "utf16le" | "utf32")
 }
 
 fn zero(data_type: &DataType) -> Option<Kind> {

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use prost::Message;
 
+use crate::mysql::sql;
 use crate::v1::{TableName, TypeKind, Value};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
@@ -45,6 +46,7 @@ pub(super) struct Definition {
     /// Only those that change its rows.
     #[prost(message, repeated, tag = "5")]
     pub foreign_keys: Vec<ForeignKey>,
+    /// Or it may have: the user could not see them, or they were dropped since.
     #[prost(bool, tag = "6")]
     pub has_triggers: bool,
     #[prost(bool, tag = "7")]
@@ -247,7 +249,7 @@ impl DataType {
     }
 
     pub fn charset(&self) -> &str {
-        self.collation.split('_').next().unwrap_or_default()
+        sql::charset_of(&self.collation)
     }
 
     pub fn integer_bytes(&self) -> Option<u32> {

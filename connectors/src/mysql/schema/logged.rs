@@ -8,6 +8,7 @@ use super::columns::{Session, Strings};
 use super::syntax::{Statement, Unclear, Understood, parse};
 use crate::Result;
 use crate::mysql::binlog::Query;
+use crate::mysql::sql;
 use crate::v1::TableName;
 
 /// In an event's header: the statement used a temporary table.
@@ -41,13 +42,12 @@ impl<'a> Logged<'a> {
             None => None,
         };
         let is_narrowed = connection != client && connection != Some("utf8mb4");
-        let strings = match (client, connection) {
-            (_, Some("ucs2" | "utf16" | "utf16le" | "utf32")) | (Some("swe7"), _) => {
-                Strings::Nothing
-            }
+        let strings = match client {
+            _ if connection.is_some_and(sql::is_wide) => Strings::Nothing,
+            Some("swe7") => Strings::Nothing,
             _ if is_narrowed => Strings::Ascii,
-            (Some("utf8mb4"), _) => Strings::Bytes,
-            (Some("utf8mb3"), _) if raw.iter().all(|&byte| byte < 0xf0) => Strings::Bytes,
+            Some("utf8mb4") => Strings::Bytes,
+            Some("utf8mb3") if raw.iter().all(|&byte| byte < 0xf0) => Strings::Bytes,
             _ if decoded.is_some() => Strings::Characters,
             _ => Strings::Ascii,
         };

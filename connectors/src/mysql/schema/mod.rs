@@ -1,4 +1,5 @@
-//! Each table's schema as of any place in the binlog. Only [`Survey`] does I/O.
+//! Each table's schema as of any place in the binlog. Only `survey` queries the server, though reading
+//! a statement or a table map may have [`Charsets`] fetch a character set over a connection of its own.
 //!
 //! A [`Catalog`] starts from a survey, follows the logged statements, and checks each table map.
 //! Every call that moves it gives [`Effect`]s, which go into the stream in their order, in one

@@ -20,8 +20,7 @@ impl Catalog {
     /// Whether the table is selected, and yet known not to be captured, as a sequence is.
     pub fn leaves_out(&self, name: &TableName) -> bool {
         let entry = self.entries.get(name).filter(|_| self.scope.has_table(name));
-        entry.is_some_and(|it| it.table.is_none() && !it.definition.columns.is_empty())
-            || entry.is_some_and(|it| it.definition.is_sequence)
+        entry.is_some_and(|it| it.definition.is_sequence || it.definition.obstacle().is_some())
     }
 
     /// How to decode the rows under a map, if it is of a captured table as that is now.

@@ -49,7 +49,7 @@ impl Definition {
             problems.push(Problem { fix_sql, ..warning(message) });
         }
         // A number that an expression turns into text gets the table's character set.
-        if ["ucs2", "utf16", "utf16le", "utf32"].contains(&sql::charset_of(&self.collation)) {
+        if sql::is_wide(sql::charset_of(&self.collation)) {
             for Column { name, .. } in self.sent_columns().filter(|it| it.is_generated()) {
                 problems.push(warning(format!(
                     "a MySQL target may compute other values for {table}.{name}, since it does not \

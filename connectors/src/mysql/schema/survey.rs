@@ -12,6 +12,7 @@ use super::definition::Definition;
 use super::shared::SharedDefinitions;
 use super::syntax::{Body, Mode, Statement, Unclear, Understood, parse};
 use super::{Dialect, SYSTEM_DATABASES, Scope};
+use crate::mysql::grants::Grants;
 use crate::mysql::{Charsets, Connection, sql};
 use crate::table::subject;
 use crate::v1::{TableName, TableSchema};
@@ -99,31 +100,37 @@ impl Survey {
                 dialect.charsets.collation_named(&row.text(1)).map(|it| it.name.clone());
             found.databases.extend(collation.map(|it| (dialect.fold(&row.text(0)), it)));
         }
-        let (names, with_triggers) = match wanted {
-            Wanted::Tables(names) => (names.iter().cloned().collect(), HashSet::new()),
+        let mut triggers = format!(
+            "SELECT EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS \
+             WHERE EVENT_OBJECT_SCHEMA {is_captured}"
+        );
+        let tables = match wanted {
+            Wanted::Tables(tables) => {
+                let bare: Vec<_> = tables.iter().map(|it| it.name.as_str()).collect();
+                if !bare.is_empty() {
+                    triggers += &format!(" AND EVENT_OBJECT_TABLE IN ({})", list(&bare));
+                }
+                tables.iter().cloned().collect()
+            }
             Wanted::All => {
                 let tables = format!(
                     "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES \
-                 WHERE TABLE_SCHEMA {is_captured} AND TABLE_TYPE NOT LIKE '%VIEW'"
+                     WHERE TABLE_SCHEMA {is_captured} AND TABLE_TYPE NOT LIKE '%VIEW'"
                 );
-                let triggers = format!(
-                    "SELECT EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS \
-                 WHERE EVENT_OBJECT_SCHEMA {is_captured}"
-                );
-                (
-                    names(connection, scope, &tables).await?,
-                    names(connection, scope, &triggers).await?,
-                )
+                names(connection, scope, &tables).await?
             }
         };
-        prepare(connection, dialect).await?;
+        let with_triggers = names(connection, scope, &triggers).await?;
+        let grants = Grants::of(connection).await?;
         let mut before = std::mem::take(&mut found.tables);
         unsettled.clear();
-        for name in sorted(&names) {
+        for name in sorted(&tables) {
             let Some(mut definition) = describe(connection, dialect, &name).await? else {
                 continue;
             };
-            definition.has_triggers = with_triggers.contains(&name);
+            // Without the privilege the server lists none, so any table may have some.
+            definition.has_triggers =
+                with_triggers.contains(&name) || !grants.allows("TRIGGER", Some(&name.namespace));
             definition.exclude_columns(&name, &scope.selection);
             let definition = found.shared.share(definition);
             if before.remove(&name).as_ref() != Some(&definition) {
@@ -145,15 +152,6 @@ async fn names(
     let names = rows.iter().map(|row| TableName { namespace: row.text(0), name: row.text(1) });
     let names = names.map(|name| scope.dialect.fold_table(&name));
     Ok(names.filter(|name| scope.has_database(&name.namespace)).collect())
-}
-
-async fn prepare(connection: &mut Connection, dialect: &Dialect) -> Result<()> {
-    let mut settings = "SET SESSION sql_quote_show_create = ON".to_owned();
-    if !dialect.is_mariadb() && dialect.version >= 80030 {
-        settings += ", show_gipk_in_create_table_and_information_schema = ON";
-    }
-    connection.execute(&settings).await?;
-    Ok(())
 }
 
 /// `None` if there is no such table. One that cannot be described says why, and spoils no other.
@@ -218,7 +216,6 @@ pub(crate) async fn describe_table(
     dialect: &Dialect,
     name: &TableName,
 ) -> Result<Option<TableSchema>> {
-    prepare(connection, dialect).await?;
     match describe(connection, dialect, name).await? {
         Some(Definition { unreadable, .. }) if !unreadable.is_empty() => {
             Err(Error::stop(format!("table {}: {unreadable}", subject(name))))

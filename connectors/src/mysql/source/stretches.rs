@@ -98,6 +98,14 @@ impl Stretches {
         outbox.edits.push((STATE_KEY.to_owned(), Some(self.encode_to_vec().into())));
     }
 
+    /// Moves the tables to the last one's `copied`. They come together, as each store encodes all.
+    pub fn store_copied(&mut self, tables: &mut Vec<TableName>, outbox: &mut Outbox) {
+        if let Some(last) = self.list.last_mut().filter(|_| !tables.is_empty()) {
+            last.copied.append(tables);
+            self.store(outbox);
+        }
+    }
+
     /// Ends the last at `end`, unless it has ended, and adds one, whose number it fills in.
     pub fn add(&mut self, end: Bound, stretch: Stretch) {
         let number = self.list.last_mut().map_or(1, |last| {
@@ -106,5 +114,22 @@ impl Stretches {
         });
         self.list.push(Stretch { number, ..stretch });
         self.list.drain(..self.list.len().saturating_sub(MAX_KEPT));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copied_tables_are_stored_together_and_once() {
+        let mut stretches = Stretches { list: vec![Stretch::default()], ..Stretches::default() };
+        let names = ["a", "b"].map(|it| TableName { namespace: "d".into(), name: it.into() });
+        let (mut tables, mut outbox) = (names.to_vec(), Outbox::default());
+        stretches.store_copied(&mut tables, &mut outbox);
+        stretches.store_copied(&mut tables, &mut outbox);
+        let [(key, Some(value))] = &outbox.edits[..] else { panic!("{:?}", outbox.edits) };
+        let loaded = Stretches::load(&BTreeMap::from([(key.clone(), value.clone())])).unwrap();
+        assert_eq!(loaded.list[0].copied, names);
     }
 }

@@ -1,6 +1,7 @@
 //! Taking in descriptions.
 
 use super::*;
+use crate::mysql::schema::definition::Definition;
 
 const BODY: &str = "(id INT KEY, n INT)";
 
@@ -60,6 +61,21 @@ fn what_cannot_be_captured_is_named_until_it_is_mended() {
     assert_eq!(bench.run("ALTER TABLE t DROP SYSTEM VERSIONING, ENGINE MyISAM"), "new t and copy");
     let [problem] = &bench.catalog.problems()[..] else { panic!() };
     assert!(problem.is_warning && problem.fix_sql == "ALTER TABLE `d`.`t` ENGINE = InnoDB;");
+}
+
+#[test]
+fn an_audit_expects_nothing_of_a_table_that_capture_skips() {
+    let mut bench = Bench::new(Mariadb);
+    let tables = [("plain", BODY), ("versioned", "(id INT KEY) WITH SYSTEM VERSIONING")];
+    let mut survey = bench.survey(Wanted::All, &tables);
+    let unreadable = Definition { unreadable: "denied".into(), ..Definition::default() };
+    survey.found.tables.insert(name("unreadable"), Arc::new(unreadable));
+    bench.catalog.adopt(&survey, true).unwrap();
+    bench.catalog.doubt(&name("unknown"));
+    bench.run("CREATE SEQUENCE counter");
+    let names = ["plain", "unknown", "versioned", "unreadable", "counter"];
+    let left_out = names.map(|it| bench.catalog.leaves_out(&name(it)));
+    assert_eq!(left_out, [false, false, true, true, true]);
 }
 
 #[test]

@@ -75,8 +75,10 @@ pub(super) struct Replay<'a> {
     position: Position,
     /// Where capture had got to.
     mark: Position,
-    /// As in the last stretch.
+    /// Those of the last stretch, and `newly_copied`.
     copied: HashSet<TableName>,
+    /// They join the last stretch in the commit that stores their doubts.
+    newly_copied: Vec<TableName>,
     /// By the address of the map, which each keeps alive.
     plans: HashMap<usize, Arc<Plan>>,
 }
@@ -91,8 +93,19 @@ impl<'a> Replay<'a> {
     ) -> Result<Self> {
         let (position, mark) = (Position::decode(&position)?, books.output.position.clone());
         let copied = stretches.list.last().iter().flat_map(|it| it.copied.clone()).collect();
-        let plans = HashMap::new();
-        Ok(Self { server, scope, books, stretches, prepared, position, mark, copied, plans })
+        let (newly_copied, plans) = Default::default();
+        Ok(Self {
+            server,
+            scope,
+            books,
+            stretches,
+            prepared,
+            position,
+            mark,
+            copied,
+            newly_copied,
+            plans,
+        })
     }
 
     pub async fn run(mut self) -> Result<()> {
@@ -111,6 +124,7 @@ impl<'a> Replay<'a> {
             }
             self.stretches.store(&mut self.books.tables.outbox);
         }
+        self.stretches.store_copied(&mut self.newly_copied, &mut self.books.tables.outbox);
         Progress::remove(&mut self.books.tables.outbox);
         super::commit(self.books).await?;
         self.books.reporter.warn("rewind", warning);
@@ -263,6 +277,7 @@ impl<'a> Replay<'a> {
         let progress =
             Progress { position: self.position.encode(), prepared: self.prepared.clone() };
         progress.store(&mut tables.outbox);
+        self.stretches.store_copied(&mut self.newly_copied, &mut tables.outbox);
         output.write_within(&mut draft, &mut tables.outbox).await?;
         output.commit(draft).await?;
         output.beat(HEARTBEAT_INTERVAL).await?;
@@ -288,8 +303,7 @@ impl<'a> Replay<'a> {
         self.copied.insert(name.clone());
         tables.catalog.doubt(name);
         tables.absorb(Vec::new());
-        self.stretches.list.last_mut().into_iter().for_each(|last| last.copied.push(name.clone()));
-        self.stretches.store(&mut tables.outbox);
+        self.newly_copied.push(name.clone());
     }
 
     fn report(&self) {
