@@ -1,4 +1,4 @@
-//! A few short runs of the harness. The long campaign is described in docs/testing.md.
+//! A few short runs of the harness. The long campaign is described in docs/fault-harness.md.
 
 use std::fs;
 
