@@ -75,7 +75,7 @@ async fn groups_counts_and_files_have_each_line_once() {
     .await;
     assert_refused(
         add(&["--to=file:///b", "--to-option=format=avro"]),
-        "changes, debezium, maxwell",
+        "changes, debezium or maxwell",
     )
     .await;
     assert_refused(add(&["--to=file:///b", "--to-option=schemas_enable=true"]), "no option").await;
@@ -85,7 +85,7 @@ async fn groups_counts_and_files_have_each_line_once() {
     )
     .await;
     let misspelt = "--format-option=time_precision_mode=iso";
-    assert_refused(stage.read("test", &[format[0], misspelt]), "adaptive, isostring, connect")
+    assert_refused(stage.read("test", &[format[0], misspelt]), "adaptive, isostring or connect")
         .await;
     stage.cluster.cli(["append", "plain"]).stdin("{\"op\":\"c\"}\n").succeeds().await;
     assert_refused(stage.read("plain", &[format[0]]), "offset 0: it is not a change").await;

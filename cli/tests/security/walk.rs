@@ -221,7 +221,8 @@ async fn walk_rpcs(cluster: &Cluster, [outsider, reader, writer]: [&str; 3]) {
 async fn walk_routes(cluster: &Cluster, [outsider, reader, writer]: [&str; 3]) {
     let listed = cluster.cli(["routes"]).succeeds().await;
     let rpcs = rpcs();
-    let is_route = |text: &&str| text.starts_with('/') && rpcs.iter().all(|rpc| rpc.path != *text);
+    let is_grpc = |text: &str| text == "/forebay.v1." || rpcs.iter().any(|rpc| rpc.path == text);
+    let is_route = |text: &&str| text.starts_with('/') && !is_grpc(text);
     let own = GUARDS_TABLE.split('"').skip(1).step_by(2).filter(is_route);
     let own: Vec<_> = own.map(|path| format!("GET {path}")).collect();
     let routes: BTreeSet<_> = listed.text().lines().chain(own.iter().map(String::as_str)).collect();
