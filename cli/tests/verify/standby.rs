@@ -18,9 +18,11 @@ async fn a_repair_does_not_undo_a_commit_that_is_not_yet_visible() {
         Database::create(Engine::Postgres, "standby_target"),
     );
     let rig = Rig { cluster: &cluster, name: "standby".into(), source, target };
-    let table = "CREATE TABLE accounts (id int PRIMARY KEY, balance int)";
-    rig.source.sql(&format!("{table}; INSERT INTO accounts VALUES (1, 1)")).await;
+    rig.source.sql("CREATE TABLE accounts (id int PRIMARY KEY, balance int)").await;
     rig.create(&[]).await;
+    // A table's first change describes it. Were that the hidden one, verify would not start until it shows.
+    rig.source.sql("INSERT INTO accounts VALUES (1, 1)").await;
+    rig.wait().await;
 
     let writer = server.client("standby").await;
     let write =
