@@ -101,7 +101,13 @@ impl Node {
         let mut process = self.process();
         assert!(process.is_none(), "{} is running already", self.address);
         let log = File::options().create(true).append(true).open(&self.log_path).expect("a log");
-        let child = Command::new(&self.binary)
+        let mut command = Command::new(&self.binary);
+        // Each flag of `serve` is a variable too, and the caller's are not meant for this node.
+        let inherited = std::env::vars_os().map(|(name, _)| name);
+        for name in inherited.filter(|name| name.as_encoded_bytes().starts_with(b"FOREBAY_")) {
+            command.env_remove(name);
+        }
+        let child = command
             .args(["serve", "--listen", self.address(), "--data-dir"])
             .arg(&self.data_dir)
             .args(&self.flags)

@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long)]
     binary: PathBuf,
     /// Where the peers are installed
-    #[arg(long, env = "FOREBAY_PEERS")]
+    #[arg(long, env = "FOREBAY_BENCH_PEERS")]
     peers: Option<PathBuf>,
     /// The directory for results.json, the tables and the charts
     #[arg(long)]

@@ -31,7 +31,7 @@ struct Args {
     #[arg(long)]
     binary: PathBuf,
     /// Where the peers are installed
-    #[arg(long, env = "FOREBAY_PEERS")]
+    #[arg(long, env = "FOREBAY_BENCH_PEERS")]
     peers: PathBuf,
     /// The work to do [default: all]
     #[arg(long, value_delimiter = ',')]
