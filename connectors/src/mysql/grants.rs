@@ -7,6 +7,8 @@ pub(crate) struct Grants {
     /// As a GRANT names it.
     pub account: String,
     grants: Vec<Grant>,
+    /// What MySQL's `partial_revokes` takes from a grant on every database.
+    revokes: Vec<Grant>,
 }
 
 struct Grant {
@@ -22,32 +24,44 @@ impl Grants {
         let account = connection.query_row("SELECT CURRENT_USER()").await?.text(0);
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
         let lines = connection.query("SHOW GRANTS").await?;
-        Ok(Self {
-            account: format!("{}@{}", sql::literal(user), sql::literal(host)),
-            grants: lines.iter().filter_map(|line| Grant::parse(&line.text(0))).collect(),
-        })
+        let account = format!("{}@{}", sql::literal(user), sql::literal(host));
+        Ok(Self::parse(account, &Vec::from_iter(lines.iter().map(|line| line.text(0)))))
+    }
+
+    fn parse(account: String, lines: &[impl AsRef<str>]) -> Self {
+        let all = |verb, end| {
+            lines.iter().filter_map(|line| Grant::parse(line.as_ref(), verb, end)).collect()
+        };
+        Self { account, grants: all("GRANT ", ".* TO "), revokes: all("REVOKE ", ".* FROM ") }
     }
 
     /// With no database, whether it is allowed in all.
     pub fn allows(&self, privilege: &str, database: Option<&str>) -> bool {
-        self.grants.iter().any(|grant| {
+        let is_revoked = self.revokes.iter().any(|revoke| {
+            revoke.names(privilege)
+                && (database.is_none() || revoke.database.as_deref() == database)
+        });
+        self.grants.iter().filter(|grant| grant.names(privilege)).any(|grant| {
             let is_there = |pattern: &String| database.is_some_and(|name| is_like(name, pattern));
-            grant.privileges.iter().any(|it| it == privilege || it == "ALL PRIVILEGES")
-                && grant.database.as_ref().is_none_or(is_there)
+            grant.database.as_ref().map_or(!is_revoked, is_there)
         })
     }
 }
 
 impl Grant {
     /// `None` for a role, a table or a routine.
-    fn parse(line: &str) -> Option<Self> {
-        let (privileges, rest) = line.strip_prefix("GRANT ")?.split_once(" ON ")?;
-        let database = match rest.split_once(".* TO ")?.0 {
+    fn parse(line: &str, verb: &str, end: &str) -> Option<Self> {
+        let (privileges, rest) = line.strip_prefix(verb)?.split_once(" ON ")?;
+        let database = match rest.split_once(end)?.0 {
             "*" => None,
             quoted => Some(quoted.strip_prefix('`')?.strip_suffix('`')?.replace("``", "`")),
         };
         let privileges = privileges.split(',').map(|it| it.trim().to_uppercase());
         Some(Self { privileges: privileges.collect(), database })
+    }
+
+    fn names(&self, privilege: &str) -> bool {
+        self.privileges.iter().any(|it| it == privilege || it == "ALL PRIVILEGES")
     }
 }
 
@@ -79,10 +93,11 @@ mod tests {
             r"GRANT INSERT, CREATE VIEW ON `shop\_%`.* TO `u`@`%`",
             "GRANT ALL PRIVILEGES ON `a_b`.* TO `u`@`%`",
             "GRANT DROP ON `shop_1`.`orders` TO `u`@`%`",
+            "GRANT TRIGGER ON *.* TO `u`@`%`",
+            "REVOKE TRIGGER ON `shop_1`.* FROM `u`@`%`",
             "GRANT `role`@`%` TO `u`@`%`",
         ];
-        let grants = lines.into_iter().filter_map(Grant::parse).collect();
-        let grants = Grants { account: String::new(), grants };
+        let grants = Grants::parse(String::new(), &lines);
         for (privilege, database, expected) in [
             ("SELECT", None, true),
             ("INSERT", None, false),
@@ -91,6 +106,9 @@ mod tests {
             ("CREATE", Some("shop_1"), false),
             ("DROP", Some("shop_1"), false),
             ("DROP", Some("a-b"), true),
+            ("TRIGGER", Some("shop_1"), false),
+            ("TRIGGER", Some("shop11"), true),
+            ("TRIGGER", None, false),
         ] {
             assert_eq!(grants.allows(privilege, database), expected, "{privilege} {database:?}");
         }
