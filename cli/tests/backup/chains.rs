@@ -36,13 +36,18 @@ async fn each_sends_only_what_is_new_and_any_of_them_restores_and_grows() {
     assert!(first.sent_bytes == first.bytes && first.bytes > 4 * MIB);
     assert!(backup(&cluster, &place).await.sent_bytes < 1000);
 
-    // The log is purged into the first backup's objects, so the next needs only the last of them.
+    // The log is purged into the first backup's objects, so the next needs only the last of them. A purge
+    // reaches only as far as a checkpoint. A stop takes one here, which the node's timer might not.
+    let first_end = cluster.log_end_index().await;
+    cluster.node(0).stop().await;
+    cluster.node(0).start().await;
     append(&client, "s", ROWS..ROWS + ROWS_PER_MIB).await;
     let mut consumer = client.consumer("s", "g", Default::default()).await.unwrap();
     consumer.commit_with_state(ROWS, "handle").await.unwrap();
-    until("a purge", async || log_report(&client).await.1 < 3 * MIB).await;
+    cluster.await_purge(first_end - 1).await;
     let third = backup(&cluster, &place).await;
-    assert!((MIB..MIB + MIB / 8).contains(&third.sent_bytes) && third.bytes < 4 * MIB);
+    assert!((MIB..MIB + MIB / 8).contains(&third.sent_bytes), "{} were sent", third.sent_bytes);
+    assert!(third.bytes < 4 * MIB, "{} are needed", third.bytes);
     assert_eq!(verified(&place, &third.id, "s").await, ROWS..ROWS + ROWS_PER_MIB);
     let old_stream = client.stream("s").await.unwrap();
 
