@@ -4,15 +4,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use forebay_client::{Client, Commit, ProducerOptions, Reason, Schema};
+use forebay_client::{Commit, ProducerOptions, Reason, Schema};
 use forebay_testkit::{Cluster, create_trimming_stream, files_under, until};
 
 use crate::support::*;
-
-async fn log_report(client: &Client) -> (u64, u64) {
-    let report = client.cluster_status().await.unwrap().members.remove(0).report.unwrap();
-    (report.log_start_index, report.log_bytes)
-}
 
 fn stored_bytes(place: &str) -> u64 {
     files_under(Path::new(place)).iter().map(|path| path.metadata().unwrap().len()).sum()
@@ -96,7 +91,7 @@ async fn a_chain_starts_afresh_once_the_cleaner_has_freed_most_of_it() {
     append(&client, "bulk", 0..8 * ROWS_PER_MIB).await;
     let first = backup(&cluster, &place).await;
     client.delete_stream("bulk").await.unwrap();
-    until("the cleaner", async || log_report(&client).await.1 < 2 * MIB).await;
+    until("the cleaner", async || log_bytes(&client).await < 2 * MIB).await;
     // Until then the latest entries are read from memory, as they were written.
     cluster.node(0).restart().await;
 

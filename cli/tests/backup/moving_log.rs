@@ -40,10 +40,6 @@ async fn finish(mut backup: Backup) -> Range<u64> {
     contents.streams.into_iter().find(|it| it.stream == "s").unwrap().offsets
 }
 
-async fn log_bytes(client: &Client) -> u64 {
-    client.cluster_status().await.unwrap().members[0].report.as_ref().unwrap().log_bytes
-}
-
 async fn consume_all(client: &Client) {
     client.seek_group("s", "g", Place::End).await.unwrap();
     until("a trim", async || client.stream("s").await.unwrap().bytes == 0).await;

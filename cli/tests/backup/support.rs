@@ -21,6 +21,10 @@ pub async fn start(node_count: usize) -> (Cluster, Client, String) {
     (cluster, client, place)
 }
 
+pub async fn log_bytes(client: &Client) -> u64 {
+    client.cluster_status().await.unwrap().members[0].report.as_ref().unwrap().log_bytes
+}
+
 pub fn text(path: &Path) -> String {
     path.to_str().unwrap().to_owned()
 }
