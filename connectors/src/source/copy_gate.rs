@@ -64,6 +64,7 @@ impl CopyGate {
     }
 
     /// Like [`pace`](Self::pace), for a caller that must not wait: the next `pace` does so for it.
+    #[cfg(feature = "dynamodb")]
     pub fn charge(&self, rows: u64, bytes: u64) {
         self.limiter.charge(rows, bytes);
     }
