@@ -218,7 +218,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_task_that_runs_again_says_that_its_last_error_has_passed() {
+    fn a_running_task_says_that_its_last_error_came_before_it_started() {
         let (position, last_error) = ("0/1".to_owned(), "refused".to_owned());
         let mut report = TaskReport { position, last_error, ..TaskReport::default() };
         report.set_state(TaskState::Retrying);
